@@ -1,0 +1,1 @@
+"""The Pólya-gamma distribution: draws, density, moments and bounds."""

@@ -1,0 +1,126 @@
+"""Exact draws of PG(1, c), by rejection from tabulated strips. docs/exactness.md has the proof.
+
+Up to a constant the density is g(x; c) = f(x) exp(−c²x/2), where f, that of PG(1, 0), has two product forms:
+
+    f(x) = exp(−1/(8x)) / √(2πx³) · Π (1 − exp(−n/x))³ = 2π exp(−π²x/2) · Π (1 − exp(−4π²nx))³
+"""
+
+import math
+
+import numpy as np
+
+from polyaglm.distribution.moments import log_cosh
+from polyaglm.distribution.stream import Stream, U, fraction, inverse_gaussian, next_word, uniform
+from polyaglm.runtime.jit import Floats, jit
+
+CELLS_PER_UNIT = 8
+CELLS = 128  # tables reach |c| = 16
+STRIPS = 256
+TAIL = STRIPS - 1  # the last strip is the right tail
+MARGIN = 1e-9  # covers rounding, and the search for the mode
+HALF_PI2 = math.pi**2 / 2
+
+
+@jit(inline=True)
+def _cubed_product(q: float) -> float:
+    """Π (1 − qⁿ)³ = 1 − 3q + 5q³ − 7q⁶ + ... (Jacobi). For q ≤ exp(−2π) the next term is below 10⁻²⁶."""
+    return 1 - q * (3 - q * q * (5 - 7 * q * q * q))
+
+
+@jit()
+def tilted_density(x: float, rate: float) -> float:
+    """f(x) exp(−rate · x)."""
+    if x > 1 / (2 * math.pi):
+        return 2 * math.pi * math.exp(-(HALF_PI2 + rate) * x) * _cubed_product(math.exp(-8 * HALF_PI2 * x))
+    return math.exp(-0.125 / x - rate * x) / math.sqrt(2 * math.pi * x**3) * _cubed_product(math.exp(-1 / x))
+
+
+def _tilted_densities(x: Floats, rate: Floats) -> Floats:
+    """`tilted_density` in NumPy, so that importing this module compiles nothing."""
+    x = np.maximum(x, 1e-6)
+    right = x > 1 / (2 * math.pi)
+    lead = np.where(right, math.log(2 * math.pi) - HALF_PI2 * x, -0.125 / x - 0.5 * np.log(2 * math.pi * x**3))
+    q = np.exp(np.where(right, -8 * HALF_PI2 * x, -1 / x))
+    return np.exp(lead - rate * x) * _cubed_product.py_func(q)  # type: ignore[attr-defined]
+
+
+def _build() -> tuple[Floats, Floats]:
+    """For each cell's lowest tilt, cover g with strips of one area, outwards from the mode.
+
+    Returns the table (CELLS, STRIPS, 2) of each strip's left edge and squeeze, and the areas (CELLS,).
+    A strip's height is its area over its width, and its squeeze is the least g on it over that height.
+    Spare strips have no width and reject every point.
+    """
+    tilt = np.arange(CELLS) / CELLS_PER_UNIT
+    rate, cells = tilt**2 / 2, np.arange(CELLS)
+    area = np.exp(-log_cosh(tilt / 2)) / (STRIPS - 8)
+    low, high = np.zeros(CELLS), np.full(CELLS, 0.25)
+    for _ in range(40):
+        mode = (low + high) / 2
+        rising = _tilted_densities(mode * (1 + 1e-6), rate) > _tilted_densities(mode * (1 - 1e-6), rate)
+        low, high = np.where(rising, mode, low), np.where(rising, high, mode)
+    edges, ends = [mode], np.stack([mode, mode])
+    while True:
+        width = area / (1 + MARGIN) / np.maximum(_tilted_densities(ends, rate), 1e-300)
+        uncovered = 2 * math.pi * np.exp(-(HALF_PI2 + rate) * ends[1]) / (HALF_PI2 + rate) * (1 + MARGIN) > area
+        if not (uncovered.any() or ends[0].any()):
+            break
+        ends = np.stack([np.maximum(ends[0] - width[0], 0), ends[1] + width[1] * uncovered])
+        edges += list(ends)
+    table = np.zeros((CELLS, STRIPS, 2))
+    for cell, found in zip(cells, np.array(edges).T, strict=True):
+        distinct = np.unique(found)
+        table[cell, STRIPS - len(distinct) :, 0] = distinct
+    heights = _tilted_densities(table[:, :, 0], rate[:, None])
+    least = np.minimum(heights[:, :-1], heights[:, 1:])
+    table[:, :-1, 1] = least * np.diff(table[:, :, 0]) / area[:, None] * (1 - MARGIN)
+    return table, area
+
+
+TABLE, AREA = _build()
+
+
+@jit()
+def _draw_beyond_table(stream: Stream, c: float) -> float:
+    """Propose from the first form's leading factor, an inverse Gaussian, and accept with the product."""
+    while True:
+        x = inverse_gaussian(stream, 0.5 * c) * 0.5 / c
+        u = uniform(stream)
+        if x < 0.15 and u < 0.996:  # the product is 0.9962 at 0.15, and falls with x
+            return x
+        if u * math.exp(-0.125 / x) < tilted_density(x, 0.0) * math.sqrt(2 * math.pi * x**3):
+            return x
+
+
+@jit()
+def _finish(c: float, cell: int, word: np.uint64, height: float) -> float:
+    """Decide a point that missed the squeeze by the density itself. Returns 0 to reject it."""
+    strip = np.int64(word & U(TAIL))
+    left = TABLE[cell, strip, 0]
+    if strip == TAIL:
+        decay = HALF_PI2 + 0.5 * (cell / CELLS_PER_UNIT) ** 2
+        x = left - math.log(fraction(word)) / decay
+        reach = 1.0 / (decay * fraction(word))
+    else:
+        reach = TABLE[cell, strip + 1, 0] - left
+        x = left + fraction(word) * reach
+    return x if reach > 0.0 and height * AREA[cell] < tilted_density(x, 0.5 * c * c) * reach else 0.0
+
+
+@jit(inline=True)
+def draw_unit(stream: Stream, c: float) -> float:
+    """One draw of PG(1, c), for 0 ≤ c ≤ 10⁴⁰."""
+    if c >= CELLS / CELLS_PER_UNIT:
+        return _draw_beyond_table(stream, c)
+    cell = U(np.int64(c * CELLS_PER_UNIT))
+    extra_rate = 0.5 * (c * c - (np.int64(cell) / CELLS_PER_UNIT) ** 2)
+    while True:
+        word, height = next_word(stream), uniform(stream)
+        strip = word & U(TAIL)
+        left = TABLE[cell, strip, 0]
+        x = left + fraction(word) * (TABLE[cell, (strip + U(1)) & U(TAIL), 0] - left)
+        if height < TABLE[cell, strip, 1] * (1.0 - extra_rate * x):
+            return x
+        x = _finish(c, np.int64(cell), word, height)
+        if x > 0.0:
+            return x

@@ -1,0 +1,1 @@
+"""Compilation, threads, files and messages: what every other layer stands on."""
