@@ -1,0 +1,1 @@
+"""Likelihood terms, designs, priors and the Gaussian update."""

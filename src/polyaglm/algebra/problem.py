@@ -1,0 +1,140 @@
+"""Everything that inference needs to know about a model, as arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.algebra.design import Design
+from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.scales import Scales
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.threads import spans, thread_map
+
+
+class Block(NamedTuple):
+    """Some rows of a problem's dense part."""
+
+    terms: Terms
+    columns: Floats  # (p, n)
+    extra: Floats | None  # variance of each row's predictor that the columns do not carry
+
+    def take(self, rows: Any) -> "Block":
+        extra = None if self.extra is None else self.extra[rows]
+        return Block(self.terms.take(rows), np.ascontiguousarray(self.columns[:, rows]), extra)
+
+    def pieces(self) -> list[slice]:
+        """Spans that fit in cache, or for wide columns are long enough for BLAS."""
+        return spans(self.columns.shape[1], max(1024, 120_000 // (len(self.columns) + 8)))
+
+    def subsample(self, share: float, rng: np.random.Generator) -> "Block":
+        """About `share` of the rows, weighted to stand for all. Rows with the rarer outcome are kept more often."""
+        some = self.terms.events.any(axis=0)
+        rare = some if some.mean() < 0.5 else ~some
+        chance = np.where(rare, np.clip(share / max(2 * rare.mean(), 1e-12), share, 1.0), share)
+        rows = np.flatnonzero(rng.random(len(chance)) < chance)
+        block = self.take(rows)
+        return block._replace(terms=block.terms.scaled(1 / chance[rows]))
+
+
+def add_up(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+@dataclass(frozen=True)
+class Problem:
+    terms: Terms
+    design: Design
+    scales: Scales | None
+    constant: float  # of the log-likelihood, without the part that holds r
+    extra: Floats | None = None
+    threads: int | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.terms.trials)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.terms.events)
+
+    @property
+    def size(self) -> int:
+        """The number of dense coefficients."""
+        return len(self.design.precision)
+
+    @property
+    def block(self) -> Block:
+        return Block(self.terms, self.design.columns, self.extra)
+
+    @property
+    def grouped(self) -> bool:
+        return self.scales is not None and len(self.scales.groups) > 0
+
+    @property
+    def counts(self) -> bool:
+        return self.scales is not None and len(self.scales.counts) > 0
+
+    @cached_property
+    def prior_log_root(self) -> float:
+        """½ log det P₀ over the dense coefficients."""
+        return float(np.linalg.slogdet(self.design.precision)[1] / 2)
+
+    def total(self, function: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """The sum of `function` over blocks of rows."""
+        return total(self.block, function, self.threads)
+
+    def with_block(self, block: Block) -> "Problem":
+        design = self.design._replace(columns=block.columns)
+        return Problem(block.terms, design, self.scales, self.constant, block.extra, self.threads)
+
+    def subsample(self, rows: int) -> "Problem":
+        return self.with_block(self.block.subsample(min(rows / self.rows, 1.0), np.random.default_rng(0)))
+
+    def in_memory(self) -> "Problem":
+        return self
+
+    def merged(self) -> "Problem":
+        """The same posterior with equal rows merged into counts, if that at least halves them."""
+        n, columns = self.rows, self.design.columns
+        if n < 200 or self.design.layout is not None:
+            return self
+
+        def codes(rows: slice) -> Any:
+            key = self.terms.offset[rows] * np.e
+            for column, weight in zip(columns, np.random.default_rng(0).uniform(1, 2, len(columns)), strict=True):
+                key += weight * column[rows]
+            return pd.factorize(key)[0]
+
+        probe = codes(slice(None, None, max(1, n // 20_000)))
+        if probe.max() > 0.99 * len(probe):
+            return self
+        code = codes(slice(None))
+        if code.max() >= n // 2:
+            return self
+        first = np.empty(code.max() + 1, dtype=np.int64)
+        first[code] = np.arange(n)
+        if not all(np.array_equal(column[first][code], column) for column in (self.terms.offset, *columns)):
+            return self  # two different rows shared a key
+        block = self.block.take(first)
+        events, trials, weights = (
+            np.array([np.bincount(code, row) for row in np.atleast_2d(each)]) for each in self.terms[:3]
+        )
+        return self.with_block(block._replace(terms=Terms(events, trials[0], weights[0], block.terms.offset)))
+
+    def on_threads(self, threads: int | None) -> "Problem":
+        return replace(self, threads=threads)
+
+
+def total(block: Block, function: Callable[[Block], tuple[Any, ...]], threads: int | None) -> tuple[Any, ...]:
+    pieces = block.pieces()
+    if len(pieces) <= 1:
+        return function(block)
+
+    def some(which: slice) -> tuple[Any, ...]:
+        return reduce(add_up, (function(block.take(rows)) for rows in pieces[which]))
+
+    return reduce(add_up, thread_map(some, spans(len(pieces), min(8, 1 + len(pieces) // 8)), threads))

@@ -1,0 +1,1 @@
+"""From a user's files, tables and formulas to checked arrays."""

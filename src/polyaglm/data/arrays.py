@@ -1,0 +1,89 @@
+"""Encoding a matrix that is taken as it is."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from polyaglm.data import columns
+from polyaglm.data.rows import GroupTerm, Rows
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.limits import MOST_COLUMNS, check_room
+from polyaglm.runtime.threads import spans, thread_map
+
+
+def vector(values: Any, name: str, n: int) -> pd.Series:
+    """One value for each of n rows, by position. A scalar serves all."""
+    if np.ndim(values) == 0:
+        values = np.full(n, values)
+    if np.ndim(values) == 2 and np.shape(values)[1] == 1:
+        values = np.asarray(values)[:, 0]
+    if np.shape(values) != (n,):
+        raise ValueError(f"{name} has shape {np.shape(values)}, but there are {n} rows.")
+    column = pd.Series(values.array if isinstance(values, pd.Series) else values, name=name, copy=False)
+    columns.complete_rows(column.to_frame(), drop=False)
+    return column
+
+
+def as_matrix(X: Any) -> Any:
+    matrix = X if sparse.issparse(X) else np.asarray(X)
+    if matrix.ndim != 2:
+        raise ValueError(f"X must have two dimensions, not the shape {matrix.shape}. For one column use X[:, None].")
+    if matrix.shape[1] > MOST_COLUMNS:
+        raise ValueError(f"X has {matrix.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    return matrix
+
+
+def _bad_entry(row: int, column: int, value: float) -> ValueError:
+    kind = "a missing value" if np.isnan(value) else value
+    return ValueError(f"X must be finite and below 1e100, but row {row} of column x{column} is {kind}.")
+
+
+def transposed(matrix: Any) -> Floats:
+    """A checked (p, n) copy, made in pieces that fit in cache."""
+    n, p = matrix.shape
+    check_room(n * p, f"{n:,} rows by {p:,} dense columns", "Pass a sparse matrix or a Dask array.")
+    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    if matrix.dtype.kind not in "fiub":
+        return np.array([columns.numbers(pd.Series(each, name=f"x{j}")) for j, each in enumerate(matrix.T)])
+    out, step = np.empty((p, n)), max(64, 16_000 // max(p, 1))
+
+    def copy(span: slice) -> None:
+        for lo in range(span.start, span.stop, step):
+            part = matrix[lo : lo + step]
+            if part.size and not -columns.LARGEST < float(part.min()) <= float(part.max()) < columns.LARGEST:
+                row, column = np.argwhere(~(np.abs(part.astype(float)) < columns.LARGEST))[0]
+                raise _bad_entry(lo + row, column, part[row, column])
+            out[:, lo : lo + step] = part.T
+
+    list(thread_map(copy, spans(n, 64 * step)))
+    return out
+
+
+class ArrayEncoder:
+    def __init__(self, width: int, is_sparse: bool, has_offset: bool) -> None:
+        self.width, self.is_sparse, self.has_offset = width, is_sparse, has_offset
+        names = [f"x{j}" for j in range(width)]
+        self.names, self.sparse_names = ([], names) if is_sparse else (names, [])
+        self.groups: list[GroupTerm] = []
+
+    def state(self) -> dict[str, Any]:
+        return {"width": self.width, "is_sparse": self.is_sparse, "has_offset": self.has_offset}
+
+    def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
+        matrix = as_matrix(new)
+        n, p = matrix.shape
+        if p != self.width:
+            raise ValueError(f"X has {p} columns, but the model has {self.width}.")
+        if offset is None and self.has_offset:
+            raise ValueError("The model has an offset: pass the new rows' as `offset`, or offset=0.")
+        offsets = np.zeros(n) if offset is None else columns.numbers(vector(offset, "offset", n)).copy()
+        if not self.is_sparse:
+            return Rows(transposed(matrix), offsets)
+        matrix = sparse.csr_array(matrix, dtype=float, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        for at in np.flatnonzero(~(np.abs(matrix.data) < columns.LARGEST))[:1]:
+            raise _bad_entry(int(np.searchsorted(matrix.indptr, at, "right")) - 1, matrix.indices[at], matrix.data[at])
+        return Rows(np.empty((0, n)), offsets, matrix)

@@ -1,0 +1,116 @@
+"""Which rows a model uses, and what was observed in them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import columns
+from polyaglm.data.arrays import vector
+from polyaglm.data.expressions import Expression
+from polyaglm.data.formula import parse
+from polyaglm.data.response import Outcome, Response, learn_response
+from polyaglm.runtime.jit import Indices
+from polyaglm.runtime.messages import unknown
+
+NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing a value or has no trials or weight."
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def _informative(outcome: Outcome) -> Indices | None:
+    """The positions of the rows with some trials and weight, or None if that is all of them."""
+    keep = outcome.frequency > 0
+    return None if keep.all() else np.flatnonzero(keep)
+
+
+class TableData:
+    """The columns that a formula and its options name."""
+
+    def __init__(
+        self, formula: str, data: Any, family: str, trials: Any, event: Any, weights: Any, missing: str
+    ) -> None:
+        if missing not in ("raise", "drop"):
+            raise unknown("value of `missing`", missing, ["raise", "drop"])
+        self.text, self.family, self.event, self.drop = formula, family, event, missing == "drop"
+        self.given = {name: value for name, value in (("trials", trials), ("weights", weights)) if value is not None}
+        named = [each for each in self.given.values() if isinstance(each, str)]
+        available = (data if is_lazy(data) else columns.as_table(data)).columns
+        self.formula = parse(formula, [name for name in available if isinstance(name, str) and name not in named])
+        self.y = Expression(self.formula.response)
+        used = (name for text in self.formula.expressions() for name in Expression(text).variables)
+        self.names = list(dict.fromkeys([*self.y.variables, *named, *used]))
+
+    def complete(self, data: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
+        """The columns used, the trials and weights, and how many rows were dropped for a missing value."""
+        table = columns.select(columns.as_table(data), self.names)
+        keep = columns.complete_rows(table, self.drop, 'Pass missing="drop" to leave those rows out.')
+        extras = {
+            name: table[value] if isinstance(value, str) else vector(value, name, len(table)).set_axis(table.index)
+            for name, value in self.given.items()
+        }
+        if keep is None:
+            return table, extras, 0
+        return table[keep], {name: column[keep] for name, column in extras.items()}, int((~keep).sum())
+
+    def response(self, y: Any) -> Response:
+        trials = self.given.get("trials")
+        if trials is not None and not isinstance(trials, str):
+            trials = float(trials) if np.ndim(trials) == 0 else "trials"
+        return learn_response(self.family, y, trials, self.event)
+
+    def read(
+        self, data: Any, response: Response | None = None
+    ) -> tuple[pd.DataFrame, Response, Outcome, dict[str, int]]:
+        """The rows used, the response, its values, and the numbers of rows left out by reason.
+
+        A partition of a larger table is given its `response`, and may end up empty.
+        """
+        table, extras, dropped = self.complete(data)
+        y = self.y(table)
+        if isinstance(y, dict):
+            raise ValueError(f"The response {self.y.name} must be one column.")
+        if table.empty and response is None:
+            raise ValueError(NO_ROWS)
+        learned = response or self.response(y)
+        outcome = learned.encode(y, extras.get("trials"), extras.get("weights"))
+        left_out = {"with a missing value": dropped}
+        if (used := _informative(outcome)) is not None:
+            left_out["with no trials or weight"] = len(table) - len(used)
+            table, outcome = table.iloc[used], outcome.take(used)
+        if table.empty and response is None:
+            raise ValueError(NO_ROWS)
+        return table, learned, outcome, {reason: count for reason, count in left_out.items() if count}
+
+
+class ArrayData:
+    def __init__(self, family: str, event: Any) -> None:
+        self.family, self.event = family, event
+
+    def values(self, n: int, y: Any) -> pd.Series | pd.DataFrame:
+        if np.ndim(y) == 2 and len(y) == n and np.shape(y)[1] > 1 and self.family in ("multinomial", "one_vs_each"):
+            return pd.DataFrame(y)
+        return vector(y, "y", n)
+
+    def response(self, y: pd.Series | pd.DataFrame, trials: Any) -> Response:
+        sizes = None if trials is None else float(trials) if np.ndim(trials) == 0 else "trials"
+        return learn_response(self.family, y, sizes, self.event)
+
+    def read(
+        self, n: int, y: Any, trials: Any, weights: Any, response: Response | None = None
+    ) -> tuple[Response, Outcome, Indices | None]:
+        """The response, its values in the rows used, and those rows' positions unless they are all."""
+        if n == 0 and response is None:
+            raise ValueError(NO_ROWS)
+        values = self.values(n, y)
+        learned = response or self.response(values, trials)
+        extras = (
+            None if each is None else vector(each, name, n) for name, each in (("trials", trials), ("weights", weights))
+        )
+        outcome = learned.encode(values, *extras)
+        used = _informative(outcome)
+        if used is not None and not len(used) and response is None:
+            raise ValueError(NO_ROWS)
+        return learned, outcome if used is None else outcome.take(used), used

@@ -1,0 +1,1 @@
+"""A fitted posterior and all that is computed from it."""

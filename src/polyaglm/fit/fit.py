@@ -1,0 +1,273 @@
+"""The result of sampling or approximating a model."""
+
+import html
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import columns
+from polyaglm.data.arrays import ArrayEncoder, vector
+from polyaglm.data.observed import is_lazy
+from polyaglm.data.rows import Rows
+from polyaglm.data.tables import TableEncoder
+from polyaglm.distribution.stream import Seed
+from polyaglm.fit import storage
+from polyaglm.fit.effects import MOST_LEVELS, Averager
+from polyaglm.fit.loo import Loo, loo
+from polyaglm.fit.names import effect_names
+from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
+from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulate
+from polyaglm.fit.separation import separation_note
+from polyaglm.fit.summary import normal_rows, summarise
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import notice, unknown
+
+if TYPE_CHECKING:
+    from polyaglm.fit.plots import Plots
+
+MOST_WATCHED = 200  # parameters whose diagnostics are checked at a fit's first use
+
+
+class Fit:
+    """Draws from a posterior, with what is needed to predict from them. Models make these; see docs/api.md."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        x: Floats,
+        theta: Floats,
+        info: dict[str, Any],
+        gaussian: Gaussian | None = None,
+        omega: Floats | None = None,
+        training: Training | None = None,
+    ) -> None:
+        self.spec, self.x, self.theta, self.info = spec, x, theta, info
+        self.gaussian, self.omega, self.training = gaussian, omega, training
+        self.elbo: float | None = info.get("elbo")
+        self.elbo_trace = np.array(info.get("elbo_trace", []))
+        self.converged: bool | None = info.get("converged")
+        count = x.shape[0] * x.shape[1]
+        self.stacked = Draws(spec, x.reshape(count, -1), theta.reshape(count, theta.shape[2]))
+        self._chains = 0 if gaussian or info["method"] == "prior" else len(x)
+
+    def __repr__(self) -> str:
+        return "\n".join([self._heading(), self._shown().to_string(max_rows=60), *self.notes, *self.warnings])
+
+    def _repr_html_(self) -> str:
+        remarks = "".join(f"<p>{html.escape(each)}</p>" for each in self.notes + self.warnings)
+        table = self._shown().to_html(max_rows=60, classes="tex2jax_ignore mathjax_ignore")
+        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(self._heading())}</pre>{table}{remarks}</div>'
+
+    def _heading(self) -> str:
+        size = (
+            f"{len(self.x)} chains of {self.x.shape[1]:,} draws" if self.gaussian is None else f"ELBO {self.elbo:.2f}"
+        )
+        return f"{self.spec.title}\n{self.spec.response.describe()}\nmethod: {self.info['method']}; {size}"
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.summary()
+        return table.apply(lambda column: column.map(("{:.0f}" if column.name[:3] == "ess" else "{:#.4g}").format))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What the data cannot tell: constant or equal columns, no events, separation."""
+        known = any("prior drives" in each for each in self.spec.notes) or self.info["method"] == "prior"
+        note = None if known or self.training is None else separation_note(self.stacked, self.training)
+        if note:
+            notice(note)
+        return self.spec.notes + ([note] if note else [])
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return summarise(*self.stacked.parameters(), 0.95, self._chains)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Poor diagnostics, and what to do about them. They are also printed at the fit's first use."""
+        if not self._chains:
+            return []
+        names, values = self.stacked.parameters()
+        if len(names) <= MOST_WATCHED or "_table" in vars(self):
+            table = self._table
+        else:
+            watched = np.unique(
+                np.r_[:10, np.linspace(0, len(names) - 1, MOST_WATCHED - 20).astype(int), -10 + len(names) : len(names)]
+            )
+            table = summarise([names[j] for j in watched], values[:, watched], 0.95, self._chains)
+        ess, r_hat, found = table[["ess_bulk", "ess_tail"]].min(axis=1), table["r_hat"], []
+        remedy = (
+            'Use method="auto", or more draws.' if self.info["method"] == "gibbs" else "Run sample() with more draws."
+        )
+        if r_hat.max() > (1.01 if len(table) <= 20 else 1.02 if len(table) <= MOST_WATCHED else 1.05):
+            found.append(f"The chains disagree: R-hat is {r_hat.max():.3f} for {r_hat.idxmax()!r}. {remedy}")
+        if ess.min() < 400:
+            found.append(
+                f"The effective sample size is only {ess.min():.0f} for {ess.idxmin()!r}; 400 are advised. {remedy}"
+            )
+        for each in found:
+            notice(each)
+        return found
+
+    def _use(self) -> Draws:
+        _ = self.notes, self.warnings
+        return self.stacked
+
+    def trained_on(self) -> Training:
+        if self.training is None:
+            raise ValueError(
+                "This needs the training rows, which saved fits and fits on Dask do not hold. "
+                "Pass new data, or open the file with pg.load(path, model)."
+            )
+        return self.training
+
+    def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+        """A row for each parameter. `exponentiate` turns the fixed effects into odds or rate ratios."""
+        fixed = self.stacked.fixed
+        if level == 0.95 and not exponentiate:
+            table = self._table.copy()
+        else:
+            names, values = self.stacked.parameters()
+            values[:, : len(fixed)] = np.exp(values[:, : len(fixed)]) if exponentiate else values[:, : len(fixed)]
+            table = summarise(names, values, level, self._chains)
+        if self.gaussian:
+            table.iloc[: len(fixed)] = normal_rows(
+                self.gaussian.mean[fixed], self.gaussian.sd[fixed], level, exponentiate
+            )
+        self._use()
+        return table
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """The summary's columns for each level of each group, named like `1|centre[a]`."""
+        draws = self._use()
+        span = slice(draws.edges[0], draws.edges[-1])
+        names = [name for term in self.spec.encoder.groups for name in effect_names(term)]
+        table = summarise(names, draws.x[:, span], level, self._chains)
+        if self.gaussian:
+            table.iloc[:] = normal_rows(self.gaussian.mean[span], self.gaussian.sd[span], level, False)
+        return table
+
+    def draws(self) -> pd.DataFrame:
+        """Indexed by (chain, draw), with a column for each row of the summary."""
+        names, values = self._use().parameters()
+        index = pd.MultiIndex.from_product([range(size) for size in self.x.shape[:2]], names=["chain", "draw"])
+        return pd.DataFrame(values, index, names, copy=False)
+
+    def _predictor(self, groups: str, most: int | None = None) -> Predictor:
+        if groups not in ("known", "typical", "new"):
+            raise unknown("value of `groups`", groups, ["known", "typical", "new"])
+        return Predictor(self._use().thinned(most) if most else self._use(), groups)
+
+    def _rows(self, new: Any, offset: Any, groups: str) -> tuple[Rows, Any]:
+        if new is None:
+            rows, _, table = self.trained_on()
+            return rows, None if table is None else table.index
+        return self.spec.encoder.encode(new, offset, groups != "typical"), new.index if isinstance(
+            new, pd.DataFrame
+        ) else None
+
+    def predict(
+        self, new: Any = None, level: float = 0.95, *, kind: str = "mean", groups: str = "known", offset: Any = None
+    ) -> pd.DataFrame:
+        """`mean`, `lower` and `upper` for each row of `new`, or of the training data.
+
+        kind: "mean" for the probability or expected count, "link" for the linear predictor, or "outcome" for a new count.
+        groups: "known" uses each row's group and draws those not seen; "typical" sets group effects to 0; "new" draws all.
+        offset: the new rows' offset, for a model built from arrays.
+        """
+        if kind not in ("mean", "link", "outcome"):
+            raise unknown("kind", kind, ["mean", "link", "outcome"])
+        if is_lazy(new):
+            raise ValueError("To predict for Dask data, use new.map_partitions(fit.predict).")
+        (rows, index), predictor = self._rows(new, offset, groups), self._predictor(groups)
+        if kind != "outcome":
+            return predict(predictor, self.gaussian, rows, level, kind, index)
+        if self.spec.response.classes:
+            raise ValueError("A class has no interval. Use the probabilities, or fit.simulate for new labels.")
+        return predict_outcomes(predictor, rows, self._trials(new, None, len(rows)), level, index)
+
+    def _trials(self, new: Any, trials: Any, n: int) -> Floats:
+        stated = self.spec.response.trials
+        if trials is None and new is None:
+            return self.trained_on().outcome.trials
+        if trials is None and isinstance(stated, str):
+            if not isinstance(self.spec.encoder, TableEncoder):
+                raise ValueError("The model has trials: use fit.simulate and pass the new rows' as `trials`.")
+            return columns.counts(columns.select(columns.as_table(new), [stated])[stated], "Trials")
+        return columns.counts(vector((stated or 1) if trials is None else trials, "trials", n), "Trials")
+
+    def simulate(
+        self,
+        new: Any = None,
+        draws: int = 1000,
+        seed: Seed = None,
+        *,
+        groups: str = "known",
+        trials: Any = None,
+        offset: Any = None,
+    ) -> Any:
+        """Predictive draws of the outcome, (draws, rows): counts of events, or labels. At most the fit's own draws."""
+        rows = self._rows(new, offset, groups)[0]
+        codes = simulate(self._predictor(groups, draws), rows, self._trials(new, trials, len(rows)), seed)
+        return np.array(self.spec.response.classes)[codes] if self.spec.response.classes else codes
+
+    def _averager(self, data: Any, groups: str) -> Averager:
+        encoder, predictor = self.spec.encoder, self._predictor(groups, 1000)
+        if isinstance(encoder, TableEncoder):
+            table = self.trained_on().table if data is None else columns.as_table(data)
+            return Averager(
+                predictor, table, self.trained_on().outcome.frequency if data is None else np.ones(len(table)), None
+            )
+        if data is not None:
+            table = pd.DataFrame(np.asarray(data)).add_prefix("x")
+            return Averager(predictor, table, np.ones(len(table)), None)
+        if not isinstance(encoder, ArrayEncoder) or encoder.is_sparse:
+            raise ValueError("Pass the inputs to average over as `data`, a dense array.")
+        rows, outcome, _ = self.trained_on()
+        table = pd.DataFrame(rows.take(slice(None)).columns.T, columns=encoder.names, copy=False)
+        return Averager(predictor, table, outcome.frequency, rows.offset)
+
+    def effects(self, data: Any = None, level: float = 0.95, *, groups: str = "known") -> pd.DataFrame:
+        """Each predictor's average effect on the probability or expected count, over `data` or the training rows."""
+        averager = self._averager(data, groups)
+        variables = [each for each in averager.variables if len(averager.levels(each) or []) <= MOST_LEVELS]
+        return averager.table_of({k: v for each in variables for k, v in averager.effects(each).items()}, level)
+
+    def effect(
+        self, variable: str, values: Any = None, data: Any = None, level: float = 0.95, *, groups: str = "known"
+    ) -> pd.DataFrame:
+        """The average prediction with `variable` set to each of `values`: by default its levels, or a grid."""
+        averager = self._averager(data, groups)
+        values = averager.grid(variable) if values is None else values
+        return averager.table_of({each: averager.average(variable, each) for each in values}, level)
+
+    def contrast(
+        self, variable: str, value: Any, reference: Any, data: Any = None, level: float = 0.95, *, groups: str = "known"
+    ) -> pd.DataFrame:
+        """The difference and the ratio of the average predictions with `variable` at `value` and at `reference`."""
+        averager = self._averager(data, groups)
+        first, second = averager.average(variable, value), averager.average(variable, reference)
+        return averager.table_of({"difference": first - second, "ratio": first / second}, level)
+
+    def loo(self) -> Loo:
+        """PSIS leave-one-out cross-validation over the training rows."""
+        return loo(self._predictor("known", 4000 if self.spec.rows <= 50_000 else 1000), self.trained_on())
+
+    @property
+    def plot(self) -> "Plots":
+        """`forest`, `effect`, `calibration`, `rootogram`, `shrinkage` and `trace`. Each returns a figure."""
+        from polyaglm.fit.plots import Plots
+
+        return Plots(self)
+
+    def to_arviz(self, pointwise: bool | None = None) -> Any:
+        """An xarray DataTree. `pointwise` adds the log-likelihood and predictive draws; by default, if they are small."""
+        from polyaglm.fit.export import to_arviz
+
+        return to_arviz(self, pointwise)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, whole or not at all. `pg.load` opens it."""
+        storage.save(self, path)

@@ -1,0 +1,116 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaln, gammaln, logsumexp
+
+from polyaglm.algebra.likelihood import pointwise
+from polyaglm.data.response import Outcome
+from polyaglm.data.rows import Rows
+from polyaglm.fit.parts import Training
+from polyaglm.fit.predictor import Predictor
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import notice
+
+if TYPE_CHECKING:
+    from polyaglm.fit.fit import Fit
+
+SMOOTH_ALL = 5000  # on more rows, only those whose weights span more than a factor e² are smoothed
+
+
+def log_likelihood(predictor: Predictor, rows: Rows, outcome: Outcome) -> Floats:
+    """Of one copy of each row, (n, S), with every constant. One-vs-each is scored by its softmax predictions."""
+    response, r = predictor.response, predictor.draws.dispersion
+    terms = response.terms(outcome._replace(weights=np.ones(len(rows))), np.zeros(len(rows)))
+    values = pointwise(terms, r, predictor.link(rows)) + response.constants(outcome)[:, None]
+    if response.counts:
+        counts, where = np.unique(outcome.events[0], return_inverse=True)
+        y = np.maximum(counts, 1)[:, None]
+        values += np.where(counts[:, None] > 0, gammaln(y) - betaln(y, r), 0.0)[where]  # log Γ(y + r) / Γ(r)
+    return values
+
+
+@dataclass(frozen=True)
+class Loo:
+    """`pointwise` has each row's `elpd`, `pareto_k` and `weight`. A weighted row leaves out one of its copies."""
+
+    pointwise: pd.DataFrame
+    p_loo: float  # the effective number of parameters
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise["elpd"] @ self.pointwise["weight"])
+
+    @property
+    def se(self) -> float:
+        return _error(self.pointwise["elpd"].to_numpy(), self.pointwise["weight"].to_numpy())
+
+    @property
+    def unreliable(self) -> int:
+        """The number of rows with Pareto k above 0.7."""
+        return int((self.pointwise["pareto_k"] > 0.7).sum())
+
+    def __repr__(self) -> str:
+        return (
+            f"elpd_loo {self.elpd:.1f} (se {self.se:.1f}), p_loo {self.p_loo:.1f}, {self.unreliable} rows with k > 0.7"
+        )
+
+
+def _error(values: Floats, weights: Floats) -> float:
+    return float(np.sqrt(weights @ (values - np.average(values, weights=weights)) ** 2))
+
+
+def loo(predictor: Predictor, training: Training) -> Loo:
+    from arviz_stats.base import array_stats
+
+    def score(rows: Rows, span: slice) -> Floats:
+        values = log_likelihood(predictor, rows, training.outcome.take(span))
+        top, spread = values.max(axis=1), np.ptp(values, axis=1)
+        rough = spread > (1e-9 if len(training.rows) <= SMOOTH_ALL else 2)
+        k = np.full(len(rows), np.nan)
+        with np.errstate(all="ignore"):
+            ratios = np.exp(values - top[:, None])
+            inside, left_out = top + np.log(ratios.mean(axis=1)), top - np.log((1 / ratios).mean(axis=1))
+            if rough.any():
+                weights, k[rough] = array_stats.psislw(values[rough])
+                left_out[rough] = logsumexp(weights + values[rough], axis=1) - logsumexp(weights, axis=1)
+        return np.array([left_out, k, inside])
+
+    elpd, k, inside = np.hstack(list(predictor.blocks(score, training.rows)))
+    weights, index = training.outcome.weights, None if training.table is None else training.table.index
+    result = Loo(
+        pd.DataFrame({"elpd": elpd, "pareto_k": k, "weight": weights}, index), float((inside - elpd) @ weights)
+    )
+    if result.unreliable:
+        notice(
+            f"{result.unreliable} rows have Pareto k above 0.7: each sways the fit so much that its LOO score is unreliable."
+        )
+    return result
+
+
+def compare(fits: "dict[str, Fit]") -> pd.DataFrame:
+    """Models of the same rows, best first by LOO, with each one's difference from the best and that one's error."""
+    trained = [fit.trained_on() for fit in fits.values()]
+    if any(not np.array_equal(a, b) for each in trained for a, b in zip(each.outcome, trained[0].outcome, strict=True)):
+        raise ValueError(
+            "To be compared, fits must have the same responses in the same rows. Were different rows dropped?"
+        )
+    scores = {name: fit.loo() for name, fit in fits.items()}
+    best = max(scores.values(), key=lambda each: each.elpd)
+    table = {
+        name: {
+            "elpd": each.elpd,
+            "se": each.se,
+            "p_loo": each.p_loo,
+            "difference": each.elpd - best.elpd,
+            "difference_se": _error(
+                each.pointwise["elpd"].to_numpy() - best.pointwise["elpd"].to_numpy(), trained[0].outcome.weights
+            ),
+            "unreliable": each.unreliable,
+        }
+        for name, each in scores.items()
+    }
+    return pd.DataFrame.from_dict(table, orient="index").sort_values("elpd", ascending=False)

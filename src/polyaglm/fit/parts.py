@@ -1,0 +1,108 @@
+"""What a fit is made of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.algebra.scales import roots
+from polyaglm.data.response import Outcome, Response
+from polyaglm.data.rows import Encoder, Rows
+from polyaglm.fit.names import coefficient_names, correlation_names, sd_names
+from polyaglm.runtime.jit import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A model without its data."""
+
+    title: str
+    encoder: Encoder
+    response: Response
+    rows: int
+    left_out: dict[str, int]
+    priors: dict[str, str]
+    notes: list[str]
+
+    def describe(self) -> str:
+        left_out = "".join(f"; left out {count:,} {reason}" for reason, count in self.left_out.items())
+        lines = [f"{self.response.family} model: {self.title}", self.response.describe()]
+        lines.append(f"rows used: {self.rows:,}{left_out}")
+        lines += [f"groups: {len(term.levels):,} of {term.name}" for term in self.encoder.groups]
+        priors = list(self.priors.items())
+        priors = priors if len(priors) <= 60 else [*priors[:40], ("...", f"{len(priors) - 50:,} more"), *priors[-10:]]
+        width = max((len(name) for name, _ in priors), default=0)
+        lines += ["priors:", *(f"  {name:{width}}  {prior}" for name, prior in priors)]
+        return "\n".join(lines + [f"note: {note}" for note in self.notes])
+
+
+class Training(NamedTuple):
+    """The rows that a model was fitted to. They are never saved."""
+
+    rows: Rows
+    outcome: Outcome
+    table: pd.DataFrame | None
+
+
+class Gaussian(NamedTuple):
+    """An approximation's exact moments, in the order of `Draws.x`."""
+
+    mean: Floats
+    sd: Floats
+    root: Floats | None  # the covariance is rootᵀ root; None where it is too large to hold
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Draws of all chains, one under another. x is the dense coefficients, each group term, then the sparse ones."""
+
+    spec: Spec
+    x: Floats
+    theta: Floats
+
+    def thinned(self, most: int) -> "Draws":
+        if len(self.x) <= most:
+            return self
+        keep = np.linspace(0, len(self.x) - 1, most).astype(int)
+        return Draws(self.spec, self.x[keep], self.theta[keep])
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """Where in x each group term starts, and where the last ends."""
+        sizes = [len(term.levels) * len(term.effects) for term in self.spec.encoder.groups]
+        return np.cumsum([len(self.spec.encoder.names) * self.spec.response.outputs, *sizes]).tolist()
+
+    @cached_property
+    def fixed(self) -> Indices:
+        """The places in x of the fixed effects."""
+        return np.r_[: self.edges[0], self.edges[-1] : self.x.shape[1]]
+
+    @property
+    def dispersion(self) -> Floats:
+        return np.exp(self.theta[:, -1]) if self.spec.response.counts else np.zeros(len(self.x))
+
+    @cached_property
+    def group_roots(self) -> list[Floats]:
+        """For each group term, the Cholesky factors (S, k, k) of its covariance."""
+        found, place = [], 0
+        for term in self.spec.encoder.groups:
+            k = len(term.effects)
+            both = np.exp(self.theta[:, place]).repeat(2 * k * k).reshape(-1, 2, k, k)
+            for theta, out in zip(self.theta, both, strict=True) if k > 1 else []:
+                roots(theta[place:].copy(), k, out)
+            found.append(both[:, 0])
+            place += k * (k + 1) // 2
+        return found
+
+    def parameters(self) -> tuple[list[str], Floats]:
+        """The names and draws (S, ·) of the summary's rows: fixed effects, group sds and correlations, dispersion."""
+        names, parts = list(coefficient_names(self.spec.encoder, self.spec.response)), [self.x[:, self.fixed]]
+        for term, root in zip(self.spec.encoder.groups, self.group_roots, strict=True):
+            sd, (i, j) = np.linalg.norm(root, axis=2), np.tril_indices(len(term.effects), -1)
+            names += sd_names(term) + correlation_names(term)
+            parts += [sd, (root[:, i] * root[:, j]).sum(axis=2) / (sd[:, i] * sd[:, j])]
+        if self.spec.response.counts:
+            names, parts = [*names, "dispersion"], [*parts, self.dispersion[:, None]]
+        return names, np.hstack(parts)

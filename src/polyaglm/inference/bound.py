@@ -1,0 +1,207 @@
+"""One pass of variational inference: the ELBO of a Gaussian approximation, and where the update would take it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from polyaglm.algebra import sparse
+from polyaglm.algebra.dense import add_gram
+from polyaglm.algebra.design import Design, log_prior, predict, pull_back
+from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
+from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.problem import Block, Problem
+from polyaglm.algebra.scales import set_prior_rows
+from polyaglm.inference import hyper
+from polyaglm.inference.sites import Sites
+from polyaglm.inference.work import SINGULAR
+from polyaglm.runtime.jit import Floats
+
+
+class State(NamedTuple):
+    """An approximation. A step moves every field in a straight line."""
+
+    mean: Floats
+    gram: Floats  # XᵀWX, the data's part of the dense precision
+    weights: Floats  # W, then ones for the prior's rows; empty without sparse columns
+    theta: Floats  # (2, len θ): means and log sds
+
+    def toward(self, other: "State", share: float) -> "State":
+        return State(*(a + share * (b - a) for a, b in zip(self, other, strict=True)))
+
+
+class Sums(NamedTuple):
+    """What a pass adds up over the rows."""
+
+    values: Floats  # the bound on the expected log-likelihood, at each node of r
+    gradient: Floats
+    gram: Floats
+    roughness: float  # Σ wᵢvᵢ², with vᵢ the variance of a row's predictor; see check.py
+
+
+@dataclass(frozen=True)
+class Point:
+    """A state, evaluated."""
+
+    state: State
+    factor: Factor
+    inverse: Floats  # S⁻¹: the dense coefficients' covariance is inverseᵀ inverse
+    sd: Floats  # of every coefficient
+    elbo: float
+    sums: Sums
+    target: State
+
+    def residual(self, state: State, target: State) -> Floats:
+        """How far an update moves each mean and each sd, in this point's sds."""
+        scale = np.square(self.factor.schur.diagonal()) + self.state.gram.diagonal()
+        theta = target.theta - state.theta
+        moves = (target.mean - state.mean) / self.sd, (target.gram.diagonal() - state.gram.diagonal()) / scale
+        return np.concatenate([*moves, theta[0] / np.exp(self.state.theta[1]), theta[1]])
+
+    @property
+    def change(self) -> float:
+        return float(np.abs(self.residual(self.state, self.target)).max())
+
+
+class Singular(ValueError):
+    pass
+
+
+def extra_covariance(outputs: int) -> Floats:
+    """How a row's extra variance is shared: the outputs are differences from one class of independent processes."""
+    return (np.eye(outputs) + 1) / 2
+
+
+def row_moments(block: Block, mean: Floats, inverse: Floats) -> tuple[Floats, Floats]:
+    """Mean (K, n) and covariance (K, K, n) of the rows' predictors."""
+    p, outputs = len(block.columns), len(block.terms.events)
+    roots = [inverse[:, k * p : (k + 1) * p] @ block.columns for k in range(outputs)]
+    cov = np.array([[np.einsum("ji,ji->i", a, b) for a in roots] for b in roots])
+    if block.extra is not None:
+        cov += extra_covariance(outputs)[:, :, None] * block.extra
+    return mean.reshape(outputs, p) @ block.columns, cov
+
+
+def expect(
+    sites: Sites, nodes: tuple[Floats, Floats], terms: Terms, mean: Floats, cov: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The sites' sums at each node of r, and their slopes and curvatures averaged over the nodes."""
+    values, slope, curvature = [], 0.0, 0.0
+    for r, weight in zip(*nodes, strict=True):
+        site = sites(terms, float(r), mean, cov)
+        values.append(site[0])
+        slope, curvature = slope + weight * site[1], curvature + weight * site[2]
+    return np.array(values), np.asarray(slope), np.asarray(curvature)
+
+
+def gram_of(columns: Floats, curvature: Floats) -> Floats:
+    """The (Kp, Kp) matrix whose block (k, l) is Xᵀ diag(curvature[k, l]) X."""
+    p, outputs = len(columns), len(curvature)
+    blocks = np.zeros((outputs, outputs, p, p))
+    for k in range(outputs):
+        for m in range(k + 1):
+            add_gram(columns, curvature[k, m], blocks[k, m])
+            blocks[m, k] = blocks[k, m]
+    return blocks.transpose(0, 2, 1, 3).reshape(outputs * p, outputs * p)
+
+
+def block_sums(sites: Sites, nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> Sums:
+    row_mean, cov = row_moments(block, mean, inverse)
+    values, slope, curvature = expect(sites, nodes, block.terms, row_mean, cov)
+    roughness = np.einsum("kmi,kmi->i", curvature, cov) @ np.einsum("kki->i", cov)
+    return Sums(values, (slope @ block.columns.T).ravel(), gram_of(block.columns, curvature), roughness)
+
+
+def _prior(problem: Problem, theta: Floats) -> tuple[Design, float]:
+    """The design with the group terms' prior precision averaged over θ, and their part of the ELBO."""
+    if problem.scales is None or not problem.grouped:
+        return problem.design, 0.0
+    design, total = problem.design._replace(values=problem.design.values.copy()), 0.0
+    for group in problem.scales.groups:
+        root, value = hyper.group_prior_root(problem.scales, group, theta)
+        set_prior_rows(design.layout, design.values, group, root)
+        total += value
+    return design, total
+
+
+def factor_of(design: Design, gram: Floats, weights: Floats) -> Factor:
+    factor = new_factor(design, len(gram))
+    np.add(gram, design.precision, out=factor.schur)
+    if not (factorize(design, weights, factor) and np.isfinite(factor.lower).all()):
+        raise Singular(SINGULAR)
+    return factor
+
+
+def invert(factor: Factor) -> Floats:
+    return np.tril(dtrtri(factor.schur, lower=True)[0]) if len(factor.schur) else factor.schur
+
+
+def newton_step(design: Design, mean: Floats, gradient: Floats, weights: Floats, factor: Factor) -> Floats:
+    """Q⁻¹ (the likelihood's `gradient` plus the prior's)."""
+    step = np.empty(len(mean))
+    log_prior(design, mean, step, np.empty(len(mean)))
+    step += gradient
+    solve(design, weights, factor, step, np.zeros(4, np.uint64), 0.0)
+    return step
+
+
+def _sparse_pass(
+    problem: Problem, design: Design, sites: Sites, state: State, factor: Factor, inverse: Floats
+) -> tuple[Sums, Floats, Floats, Floats, float]:
+    """With sparse columns: the sums, the new weights, Z's variances, the new θ and Z's part of the ELBO."""
+    z: Any = design.layout
+    n, p, q = problem.rows, problem.size, len(state.mean) - problem.size
+    selected, var = sparse.selected_inverse(z, design.values, factor.lower)
+    loadings = inverse @ factor.cross  # becomes how u follows the dense coefficients' standard normals
+    for j, loading in enumerate(loadings):
+        sparse.solve_upper(z, factor.lower, loading)
+        rows = np.r_[-inverse[j] @ design.columns, np.zeros(q)]
+        sparse.add_product(z, design.values, 0, n + q, loading, rows)
+        var += rows**2
+    mean, gradient = np.empty(n), np.zeros(p + q)
+    predict(design, 0, 0, n, state.mean, mean)
+    nodes = hyper.dispersion_nodes(problem.scales, state.theta)
+    values, slope, curvature = expect(sites, nodes, problem.terms, mean[None], var[None, None, :n])
+    pull_back(design, 0, 0, n, slope[0], gradient)
+    sums = Sums(values, gradient, gram_of(design.columns, curvature), curvature[0, 0] @ var[:n] ** 2)
+
+    theta, diagonal, end = state.theta.copy(), z.lower_start[:-1].astype(np.int64), 0
+    for group in [] if problem.scales is None else problem.scales.groups:
+        k, end = group[0], group[2] + group[0] * group[1]
+        spread = np.vstack([state.mean[p:], loadings])[:, group[2] : end].reshape(-1, k)
+        scatter = spread.T @ spread
+        for a in range(k):
+            for b in range(a, a + 1 if z.iterative else k):
+                scatter[a, b] = scatter[b, a] = scatter[a, b] + selected[diagonal[group[2] + a : end : k] + b - a].sum()
+        theta[:, hyper.place(group)] = hyper.improve_group(problem.scales, group, state.theta, scatter)  # type: ignore[arg-type]
+    fixed_roots = design.values[len(design.values) - (q - end) :]
+    elbo = np.log(fixed_roots).sum() - np.log(factor.lower[diagonal]).sum() - 0.5 * var[n:].sum()
+    return sums, np.r_[curvature[0, 0], np.ones(q)], selected[diagonal] + (loadings**2).sum(axis=0), theta, elbo
+
+
+def evaluate(problem: Problem, sites: Sites, state: State) -> Point:
+    """ELBO = Σ sites + E log prior + entropy, with every constant. Raises `Singular` if `state` is not a Gaussian."""
+    design, elbo = _prior(problem, state.theta)
+    factor = factor_of(design, state.gram, state.weights)
+    inverse, nodes = invert(factor), hyper.dispersion_nodes(problem.scales, state.theta)
+    weights, theta, var = state.weights, state.theta.copy(), np.einsum("ij,ij->j", inverse, inverse)
+    if design.layout is None:
+        sums = Sums(*problem.total(partial(block_sums, sites, nodes, state.mean, inverse)))
+    else:
+        sums, weights, sparse_var, theta, part = _sparse_pass(problem, design, sites, state, factor, inverse)
+        var, elbo = np.r_[var, sparse_var], elbo + part
+    if problem.scales is not None and problem.counts:
+        theta[:, -1:], part = hyper.improve_dispersion(problem.scales, state.theta, sums.values)
+        elbo += part
+    size = len(state.mean)
+    elbo += problem.constant + nodes[1] @ sums.values + log_prior(design, state.mean, np.empty(size), np.empty(size))
+    elbo += problem.prior_log_root - np.log(factor.schur.diagonal()).sum()
+    elbo += 0.5 * (size - np.vdot(inverse @ design.precision, inverse))
+    if not (np.isfinite(elbo) and np.isfinite(theta).all()):
+        raise Singular(SINGULAR)
+    design = _prior(problem, theta)[0]
+    step = newton_step(design, state.mean, sums.gradient, weights, factor_of(design, sums.gram, weights))
+    target = State(state.mean + step, sums.gram, weights, theta)
+    return Point(state, factor, inverse, np.sqrt(var), float(elbo), sums, target)

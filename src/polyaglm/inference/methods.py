@@ -1,0 +1,50 @@
+"""The recipes behind `method="auto"`."""
+
+from typing import Any
+
+import numpy as np
+
+from polyaglm.algebra.problem import Problem
+from polyaglm.inference import sites
+from polyaglm.inference.bound import Point, evaluate
+from polyaglm.inference.check import check
+from polyaglm.inference.hamiltonian import Reference
+from polyaglm.inference.sampler import Chains, Start, costs, run_chains
+from polyaglm.inference.variational import Optimum, optimise
+
+WARMUP = 250
+
+
+def _start(problem: Problem, point: Point) -> Start:
+    state = point.state
+    precision = state.gram + problem.design.precision
+    reference = Reference(state.mean, point.sums.gradient, state.weights, precision, state.mean, point.factor)
+    return Start(reference, point.sd[: problem.size], state.theta[0], np.exp(state.theta[1]))
+
+
+def rough_start(problem: Problem) -> Start:
+    return _start(problem, optimise(problem, sites.gaussian, tolerance=0.05, most=40).point)
+
+
+def calibrated(
+    problem: Problem, rng: np.random.Generator, tolerance: float | None, most: int | None
+) -> tuple[Optimum, dict[str, Any], Chains | None]:
+    """Gaussian VI and its check; if that fails, also a short run of the sampler."""
+    quick = problem.rows * problem.size**2 < 2e7 and problem.design.layout is None
+    optimum = optimise(problem, sites.gaussian, None, tolerance or (1e-6 if quick else 0.01), most or 100)
+    verdict = check(problem, optimum.point, rng)
+    verdict["passed"] &= optimum.point.change < 0.05
+    if verdict["passed"]:
+        return optimum, verdict, None
+    problem = problem.in_memory()
+    gradient, sweep = costs(problem)
+    draws = int(np.clip(3e8 / (4 * gradient + (3 * sweep if problem.grouped else 0)), 300, 2500))
+    return optimum, verdict, run_chains(problem, _start(problem, optimum.point), draws, min(WARMUP, draws // 2), 4, rng)
+
+
+def with_linear_response(problem: Problem, point: Point) -> Point:
+    """CAVI's mean, with the covariance that says how that mean answers a tilt of the posterior."""
+    if problem.outputs > 1:
+        raise ValueError("linear_response is not offered for the multinomial family. The default method is calibrated.")
+    target = evaluate(problem, sites.linear_response, point.state).target
+    return evaluate(problem, sites.cavi, point.state._replace(gram=target.gram, weights=target.weights))

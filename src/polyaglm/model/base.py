@@ -1,0 +1,186 @@
+"""What every model offers: `sample`, `approximate` and `sample_prior`."""
+
+import secrets
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from polyaglm.algebra.gaussian import backward
+from polyaglm.algebra.problem import Problem
+from polyaglm.distribution.stream import Seed, draw_key
+from polyaglm.fit.fit import Fit
+from polyaglm.fit.parts import Gaussian, Spec, Training
+from polyaglm.inference import methods, sites
+from polyaglm.inference.bound import Point
+from polyaglm.inference.sampler import Chains, run_chains
+from polyaglm.inference.svi import Watcher, stochastic
+from polyaglm.inference.variational import first_state, optimise
+from polyaglm.model.coordinates import Coordinates
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.limits import check_room
+from polyaglm.runtime.messages import notice, unknown
+from polyaglm.runtime.threads import serial_blas, spans
+
+
+def _whole(name: str, value: Any, least: int) -> None:
+    if value is not None and (not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least):
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
+def _seed(seed: Seed) -> int:
+    """The seed as the number that the fit records."""
+    if seed is None:
+        return secrets.randbits(63)
+    if isinstance(seed, (Integral, float, str)):
+        _whole("seed", seed, 0)
+        return int(seed)
+    return draw_key(seed)
+
+
+class BaseModel:
+    spec: Spec
+    training: Training | None
+    problem: Problem
+    coordinates: Coordinates
+
+    def __repr__(self) -> str:
+        return self.spec.describe()
+
+    def sample(
+        self,
+        draws: int = 1000,
+        warmup: int | None = None,
+        chains: int = 4,
+        seed: Seed = None,
+        method: str = "auto",
+        *,
+        threads: int | None = None,
+        keep_omega: bool = False,
+    ) -> Fit:
+        """Draw from the exact posterior. `draws` counts each chain's draws after warm-up.
+
+        "auto" mixes Pólya-gamma sweeps with a self-tuning Hamiltonian move; "gibbs" is the sweep alone.
+        With `keep_omega`, Gibbs stores ω as `fit.omega`. A seed gives the same draws on any number of `threads`.
+        """
+        if method not in ("auto", "gibbs"):
+            raise unknown("method", method, ["auto", "gibbs"])
+        if keep_omega and method != "gibbs":
+            raise ValueError('keep_omega needs method="gibbs", which draws ω at every iteration.')
+        for name, value, least in (("draws", draws, 1), ("warmup", warmup, 0), ("chains", chains, 1)):
+            _whole(name, value, least)
+        problem = self.problem.in_memory().on_threads(threads)
+        width = max(len(problem.design.mean), len(self.coordinates.free) * self.spec.response.outputs)
+        check_room(draws * chains * (width + keep_omega * problem.terms.events.size), "The draws", "Ask for fewer.")
+        problem = problem if keep_omega else problem.merged()
+        warmup = (methods.WARMUP if method == "auto" else 1000) if warmup is None else warmup
+        rng = np.random.default_rng(seed := _seed(seed))
+        with serial_blas():
+            start = methods.rough_start(problem) if method == "auto" else None
+            result = run_chains(problem, start, draws, warmup, chains, rng, keep_omega)
+            return self._sampled(result, rng, {"method": method, "seed": seed})
+
+    def approximate(
+        self,
+        method: str = "auto",
+        seed: Seed = None,
+        *,
+        tolerance: float | None = None,
+        max_iterations: int | None = None,
+        threads: int | None = None,
+        accelerate: bool = True,
+        linear_response: bool = False,
+        batch_size: int | None = None,
+        step: float | None = None,
+        watch: Watcher | None = None,
+    ) -> Fit:
+        """Fit a Gaussian to the posterior.
+
+        "auto" has calibrated intervals: it checks its Gaussian, and runs the sampler briefly where that fails.
+        "cavi" is the textbook bound, whose intervals are too narrow unless `linear_response` widens them; without
+        `accelerate` it takes the textbook's steps too. "svi" reaches CAVI's answer by mini-batches; `batch_size`
+        and `step` replace its own choices. Iteration stops when nothing moves by more than `tolerance` sds.
+        """
+        if method not in ("auto", "cavi", "svi"):
+            raise unknown("method", method, ["auto", "cavi", "svi"])
+        _whole("max_iterations", max_iterations, 1)
+        _whole("batch_size", batch_size, 1)
+        if (method != "svi" and (batch_size or step is not None)) or (method == "auto" and linear_response):
+            raise ValueError('batch_size and step are for method="svi", and linear_response for "cavi" or "svi".')
+        if not (step is None or 0 < step <= 1) or not (tolerance is None or tolerance > 0):
+            raise ValueError("step must be in (0, 1], and tolerance above 0.")
+        problem, rng = self.problem.on_threads(threads), np.random.default_rng(seed := _seed(seed))
+        info: dict[str, Any] = {"method": "gaussian" if method == "auto" else method, "seed": seed}
+        with serial_blas():
+            chains = None
+            if method == "auto":
+                optimum, info["check"], chains = methods.calibrated(problem.merged(), rng, tolerance, max_iterations)
+            elif method == "cavi":
+                problem = problem.merged()
+                state = None if accelerate or problem.counts else first_state(problem, sites.first_cavi)
+                optimum = optimise(problem, sites.cavi, state, tolerance or 1e-8, max_iterations or 5000, accelerate)
+            elif problem.design.layout is not None:
+                raise ValueError(
+                    'method="svi" is not offered with group effects or sparse columns. Use "auto" or "cavi".'
+                )
+            else:
+                limits = tolerance or 1e-3, max_iterations or 1000
+                optimum = stochastic(problem.in_memory(), rng, batch_size, step, *limits, watch)
+            info |= {"elbo": optimum.trace[-1], "elbo_trace": optimum.trace, "converged": optimum.converged}
+            if chains is not None:
+                notice("a Gaussian is not known to fit this posterior, so a short run of the sampler corrected it.")
+                return self._sampled(chains, rng, info | {"method": "gaussian, corrected by sampling"})
+            if not optimum.converged:
+                notice(
+                    f"{method} did not converge: after {len(optimum.trace)} iterations an update still moves it by "
+                    f"{optimum.point.change:.2g} sds. Raise max_iterations, or use sample()."
+                )
+            point = methods.with_linear_response(problem, optimum.point) if linear_response else optimum.point
+            return self._approximated(point, rng, info | {"linear_response": linear_response})
+
+    def sample_prior(self, draws: int = 1000, seed: Seed = None) -> Fit:
+        """Draws from the prior, as a fit: it predicts and simulates like any other."""
+        problem = self.problem.subsample(1000) if self.problem.design.layout is None else self.problem
+        scales = problem.scales and problem.scales._replace(frequencies=0 * problem.scales.frequencies)
+        blind = replace(problem, terms=problem.terms.scaled(0.0), scales=scales)
+        rng, thin = np.random.default_rng(seed := _seed(seed)), 1 if scales is None else 5
+        with serial_blas():
+            run = run_chains(blind, None, draws * thin, 0 if scales is None else 100, 1, rng)
+            run = replace(run, x=run.x[:, ::thin].copy(), theta=run.theta[:, ::thin])
+            return self._sampled(run, rng, {"method": "prior", "seed": seed})
+
+    def _to_user(self, x: Floats, rng: np.random.Generator | None) -> Floats:
+        """Draws (S, ·) in the user's units; in place, if they keep their width."""
+        size, outputs = self.problem.size, self.spec.response.outputs
+        width = len(self.coordinates.free) * outputs
+        out = x if width == size else np.hstack([np.empty((len(x), width)), x[:, size:]])
+        for span in spans(len(x) if width else 0, 1_000_000 // max(width, 1)):
+            out[span, :width] = self.coordinates.to_user(x[span, :size], outputs, rng)
+        return out
+
+    def _sampled(self, chains: Chains, rng: np.random.Generator, info: dict[str, Any]) -> Fit:
+        count, draws, width = chains.x.shape
+        x = self._to_user(chains.x.reshape(-1, width), rng).reshape(count, draws, -1)
+        omega = chains.omega if chains.omega.size else None
+        return Fit(self.spec, x, chains.theta, info | chains.settings, omega=omega, training=self.training)
+
+    def _approximated(self, point: Point, rng: np.random.Generator, info: dict[str, Any]) -> Fit:
+        problem, state, outputs = self.problem, point.state, self.spec.response.outputs
+        half = 2000 if len(state.mean) < 2000 else 500
+        x = rng.standard_normal((half, len(state.mean)))
+        if problem.design.layout is None:
+            x = x @ point.inverse
+        for row in [] if problem.design.layout is None else x:
+            backward(problem.design.layout, point.factor, row)
+        x = self._to_user(state.mean + np.vstack([x, -x]), rng)
+        theta = rng.standard_normal((half, state.theta.shape[1])) * np.exp(state.theta[1])
+        theta = state.theta[0] + np.vstack([theta, -theta]) * (problem.scales is not None and problem.scales.free)
+        root = np.zeros((0, len(self.coordinates.free) * outputs))
+        if problem.size:
+            root = self.coordinates.to_user(point.inverse, outputs, origin=0.0)
+        variance = (root**2).sum(axis=0) + self.coordinates.unseen_variance(outputs)
+        whole = problem.design.layout is None and self.coordinates.basis is None
+        mean, sd = self._to_user(state.mean[None].copy(), None)[0], np.r_[np.sqrt(variance), point.sd[problem.size :]]
+        gaussian = Gaussian(mean, sd, root if whole else None)
+        return Fit(self.spec, x[None], theta[None], info, gaussian, training=self.training)

@@ -1,0 +1,208 @@
+"""Models on Dask arrays and data frames. Every pass runs the in-memory code on each partition and adds the results."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import dask
+import numpy as np
+import pandas as pd
+
+from polyaglm.algebra.design import Design
+from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.problem import Block, Problem, add_up, total
+from polyaglm.data import columns
+from polyaglm.data.arrays import ArrayEncoder
+from polyaglm.data.expressions import Expression
+from polyaglm.data.observed import NO_ROWS, ArrayData, TableData, is_lazy
+from polyaglm.data.response import Outcome, Response
+from polyaglm.data.rows import Encoder, Rows
+from polyaglm.data.tables import MOST_REPEATS, TableEncoder
+from polyaglm.model.assemble import check_size, constant_of, likelihood_block, scales_of
+from polyaglm.model.coordinates import Coordinates, choose_coordinates
+from polyaglm.model.priors import Prior
+from polyaglm.model.tally import Tally
+from polyaglm.runtime.limits import check_room
+from polyaglm.runtime.threads import serial_blas
+
+if TYPE_CHECKING:
+    from polyaglm.model.linear import Model
+
+type Part = tuple[Rows, Outcome, dict[str, int]]
+
+
+def _each(function: Callable[..., Any], parts: list[Any]) -> tuple[Any, ...]:
+    task: Any = dask.delayed(function, name="polyaglm")
+    return dask.compute(*(task(part) for part in parts))
+
+
+def _join(blocks: tuple[Block, ...]) -> Block:
+    terms = Terms(*(np.concatenate(each, axis=-1) for each in zip(*(block.terms for block in blocks), strict=True)))
+    return Block(terms, np.hstack([block.columns for block in blocks]), None)
+
+
+def _total(function: Callable[[Block], tuple[Any, ...]], load: Callable[[Any], Block], part: Any) -> tuple[Any, ...]:
+    with serial_blas():
+        return total(load(part), function, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterProblem(Problem):
+    """`terms` and `design` hold no rows. Partitions are read and encoded afresh in each pass, so none is kept."""
+
+    parts: list[Any]
+    load: Callable[[Any], Block]
+    count: int
+
+    @property
+    def rows(self) -> int:
+        return self.count
+
+    def total(self, function: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        return reduce(add_up, _each(partial(_total, function, self.load), self.parts))
+
+    def subsample(self, rows: int) -> Problem:
+        share, load = min(rows / self.count, 1.0), self.load
+        return self.with_block(
+            _join(_each(lambda part: load(part).subsample(share, np.random.default_rng(0)), self.parts))
+        )
+
+    def merged(self) -> Problem:
+        return self
+
+    def in_memory(self) -> Problem:
+        remedy = (
+            'Sampling and SVI need the rows in one process; approximate(method="cavi", linear_response=True) does not.'
+        )
+        check_room(2 * self.count * (len(self.design.columns) + 4), "Collecting the rows", remedy)
+        return self.with_block(_join(_each(self.load, self.parts)))
+
+
+def _load(encode: Callable[[Any], Part], response: Response, coordinates: Coordinates, part: Any) -> Block:
+    rows, outcome, _ = encode(part)
+    return likelihood_block(coordinates.block(response.terms(outcome, rows.offset), rows.columns, None), response)
+
+
+def _build(
+    model: "Model",
+    title: str,
+    encoder: Encoder,
+    response: Response,
+    encode: Callable[[Any], Part],
+    parts: list[Any],
+    prior: Prior,
+) -> None:
+    if encoder.groups or encoder.sparse_names:
+        raise ValueError(
+            "Group effects and factors of over 200 levels are not offered on Dask data. Call .compute() first."
+        )
+    check_size(len(encoder.names) * response.outputs)
+
+    def survey(part: Any) -> tuple[Tally | None, Counter[str]]:
+        rows, outcome, left_out = encode(part)
+        return Tally.of(rows, outcome, response) if len(rows) else None, Counter(left_out)
+
+    tallies, left_out = zip(*_each(survey, parts), strict=True)
+    parts = [part for part, tally in zip(parts, tallies, strict=True) if tally]
+    if not parts:
+        raise ValueError(NO_ROWS)
+    tally = reduce(add, filter(None, tallies))
+    priors = model.describe(title, encoder, response, tally, prior, dict(reduce(add, left_out)))
+    model.coordinates, mean, precision = choose_coordinates(tally.dense, priors, response.outputs, wide=False)
+    outputs = 1 if response.family == "one_vs_each" else response.outputs
+    terms = Terms(np.empty((outputs, 0)), np.empty(0), np.empty(0), np.empty(0))
+    design = Design(np.empty((len(mean) // outputs, 0)), mean, precision, None, np.empty(0), None)
+    load, constant = partial(_load, encode, response, model.coordinates), constant_of(tally, response)
+    model.problem = ClusterProblem(
+        terms,
+        design,
+        scales_of(priors.groups, priors.dispersion, tally),
+        constant,
+        parts=parts,
+        load=load,
+        count=tally.rows,
+    )
+    model.training = None
+
+
+def _stack(parts: Any) -> Any:
+    """Concatenate partitions' columns, keeping a Categorical's order where they agree on it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return pd.concat([each for each in parts if len(each)] or parts, ignore_index=True)
+
+
+def build_from_frame(model: "Model", source: TableData, frame: Any, prior: Prior) -> None:
+    if any(np.ndim(each) for each in source.given.values()):
+        raise ValueError("With a Dask data frame, `trials` and `weights` are column names or numbers.")
+    columns.select(frame._meta, source.names)
+    parts = frame[source.names].to_delayed()
+    distinct = _each(lambda part: (source.y(source.complete(part)[0]).drop_duplicates(), len(part)), parts)  # type: ignore[union-attr]
+    response = source.response(_stack([y for y, _ in distinct]).drop_duplicates())
+    stride = 1 + sum(count for _, count in distinct) // MOST_REPEATS
+    expressions = [Expression(text) for text in source.formula.expressions()]
+    learners = [name for each in expressions if each.learns for name in each.variables]
+
+    def example(part: Any) -> tuple[pd.DataFrame, Any]:
+        """Rows that show every level; for transforms that learn, the rows themselves or an even sample."""
+        table, _, outcome, _ = source.read(part, response)
+        keep = np.arange(len(table)) % stride == 0 if learners else np.arange(len(table)) < 2
+        for name in learners if len(table) else []:
+            values = columns.numbers(table[name])
+            keep[[values.argmin(), values.argmax()]] = True
+        for each in expressions:
+            if not each.learns and (each.forced or columns.is_labels(each(table))):
+                keep |= ~each(table).duplicated().to_numpy()  # type: ignore[union-attr]
+        return table[keep], outcome.frequency[keep]
+
+    tables, frequencies = zip(*_each(example, parts), strict=True)
+    if not sum(map(len, tables)):
+        raise ValueError(NO_ROWS)
+    encoder = TableEncoder.learn(source.formula, _stack(tables), np.concatenate(frequencies))
+
+    def encode(part: Any) -> Part:
+        table, _, outcome, left_out = source.read(part, response)
+        return encoder.encode(table), outcome, left_out
+
+    _build(model, source.text, encoder, response, encode, parts, prior)
+
+
+def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[str, Any], prior: Prior) -> None:
+    import dask.array as da
+
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, not the shape {X.shape}.")
+    X = (X.compute_chunk_sizes() if np.isnan(X.shape).any() else X).rechunk({1: -1})
+    chunks = {"X": list(X.to_delayed().ravel())}
+    for name, values in vectors.items():
+        if values is None or np.ndim(values) == 0:
+            chunks[name] = [values] * X.numblocks[0]
+            continue
+        values = (
+            values
+            if isinstance(values, da.Array)
+            else values.to_dask_array(lengths=True)
+            if is_lazy(values)
+            else da.from_array(np.asarray(values), chunks=-1)
+        )
+        values = values.compute_chunk_sizes() if np.isnan(values.shape).any() else values
+        if len(values) != len(X):
+            raise ValueError(f"{name} has shape {values.shape}, but there are {len(X)} rows.")
+        chunks[name] = list(values.rechunk((X.chunks[0], *values.shape[1:])).to_delayed().ravel())
+    distinct = _each(lambda y: source.values(len(y), y).drop_duplicates(), chunks["y"])
+    response = source.response(_stack(distinct).drop_duplicates(), vectors["trials"])
+    encoder = ArrayEncoder(X.shape[1], False, vectors["offset"] is not None)
+
+    def encode(part: dict[str, Any]) -> Part:
+        rows = encoder.encode(part["X"], part["offset"])
+        _, outcome, used = source.read(len(rows), part["y"], part["trials"], part["weights"], response)
+        if used is None:
+            return rows, outcome, {}
+        return rows.take(used), outcome, {"with no trials or weight": len(rows) - len(used)}
+
+    parts = [dict(zip(chunks, each, strict=True)) for each in zip(*chunks.values(), strict=True)]
+    _build(model, f"y ~ X, with {X.shape[1]:,} columns", encoder, response, encode, parts, prior)

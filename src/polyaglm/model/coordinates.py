@@ -1,0 +1,95 @@
+"""The coordinates in which inference runs, and the way back to the user's coefficients.
+
+Columns are centred against a constant one, so that a timestamp costs no digits. Fixed coefficients join the offset.
+With more columns than rows, only the n directions that the data see are inferred; the rest keep their prior.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.problem import Block
+from polyaglm.model.priors import Priors
+from polyaglm.model.tally import Spread
+from polyaglm.runtime.jit import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    centre: Floats  # taken from the columns, (p,)
+    anchor: int  # the constant column, whose coefficient takes up the centring
+    size: float  # its value
+    free: Indices  # booleans, (p,)
+    values: Floats  # of the coefficients that are not free, (p,)
+    basis: Floats | None = None  # V, (p, n): for wide data, β = m₀ + s∘(Vγ + the part of ε outside V)
+    prior: tuple[Floats, Floats] | None = None  # m₀ and s
+
+    def block(self, terms: Terms, columns: Floats, extra: Floats | None) -> Block:
+        """Centres `columns` in place."""
+        if self.centre.any():
+            columns -= self.centre[:, None]
+        if self.free.all():
+            return Block(terms, columns, extra)
+        return Block(terms._replace(offset=terms.offset + self.values @ columns), columns[self.free], extra)
+
+    def narrowed(self, block: Block, mean: Floats, sd: Floats) -> tuple["Coordinates", Block]:
+        basis, columns = np.linalg.qr(block.columns * sd[:, None])
+        terms = block.terms._replace(offset=block.terms.offset + mean @ block.columns)
+        return replace(self, basis=basis, prior=(mean, sd)), Block(terms, np.ascontiguousarray(columns), block.extra)
+
+    def to_user(self, x: Floats, outputs: int, rng: np.random.Generator | None = None, origin: float = 1.0) -> Floats:
+        """Dense coefficients (S, ·) in the user's units. With `origin` 0 they are differences. Without `rng`, the
+        directions that wide data do not see are at their mean."""
+        count = len(x)
+        x = x.reshape(count * outputs, -1)
+        if self.basis is not None and self.prior is not None:
+            noise = (
+                np.zeros((len(x), len(self.basis))) if rng is None else rng.standard_normal((len(x), len(self.basis)))
+            )
+            noise += (x - noise @ self.basis) @ self.basis.T
+            x = origin * self.prior[0] + self.prior[1] * noise
+        out = np.tile(origin * self.values, (len(x), 1))
+        out[:, self.free] = x
+        if self.centre.any():
+            out[:, self.anchor] -= out @ self.centre / self.size
+        return out.reshape(count, -1)
+
+    def unseen_variance(self, outputs: int) -> Floats | float:
+        """What the directions outside `basis` add to each of the user's coefficients' variances."""
+        if self.basis is None or self.prior is None:
+            return 0.0
+        out = np.zeros(len(self.free))
+        out[self.free] = self.prior[1] ** 2 * np.maximum(1 - (self.basis**2).sum(axis=1), 0)
+        if self.centre.any():
+            loading = self.prior[1] * ((np.arange(len(out)) == self.anchor) - self.centre / self.size)[self.free]
+            out[self.anchor] = loading @ loading - np.sum((loading @ self.basis) ** 2)
+        return np.tile(out, outputs)
+
+
+def choose_coordinates(spread: Spread, priors: Priors, outputs: int, wide: bool) -> tuple[Coordinates, Floats, Floats]:
+    """The coordinates, and in them the mean and precision of the free dense coefficients' prior.
+
+    For `wide` data the precision is a vector, and the centring is only that of the prior.
+    """
+    p = len(spread.mean)
+    mean, fixed = priors.mean[: outputs * p].copy(), priors.fixed[:p]
+    anchors = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed)
+    anchor = int(anchors[0]) if len(anchors) else 0
+    size = float(spread.values[anchor, 0]) if len(anchors) else 1.0
+    means = np.where(spread.constant, spread.values[:, 0], spread.mean) * (np.arange(p) != anchor)
+    centre = means * (len(anchors) > 0 and (priors.centred.all() or not wide))
+    coordinates = Coordinates(centre, anchor, size, ~fixed, np.where(fixed, mean[:p], 0.0))
+    free = np.tile(~fixed, outputs)
+    if wide:
+        return coordinates, mean[free], priors.precision[: outputs * p][free]
+    precision = np.diag(priors.precision[: outputs * p]) if priors.precision.ndim == 1 else priors.precision.copy()
+    for k in range(outputs if centre.any() else 0):  # the prior is on T γ, where T = I + e_anchor gapᵀ
+        gap, at = np.zeros(outputs * p), k * p + anchor
+        gap[k * p : (k + 1) * p] = (means * priors.centred[k] - centre) / size
+        mean[at] -= gap @ mean
+        precision += np.outer(precision[:, at], gap)
+        precision += np.outer(gap, precision[at])
+    if not free.all():  # T may have tied a fixed coefficient to the anchor, but its mean is its value
+        precision = precision[np.ix_(free, free)]
+    return coordinates, mean[free], precision

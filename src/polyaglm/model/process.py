@@ -1,0 +1,159 @@
+"""Gaussian-process models. A process is one more design, so the same samplers and approximations serve it."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from polyaglm.algebra.design import Design
+from polyaglm.algebra.priors import DefaultDispersion
+from polyaglm.algebra.problem import Block, Problem
+from polyaglm.data.arrays import ArrayEncoder, as_matrix, transposed
+from polyaglm.data.kernels import Kernel, ProcessEncoder, SquaredExponential, independent
+from polyaglm.data.observed import ArrayData
+from polyaglm.fit.parts import Spec, Training
+from polyaglm.inference.bound import extra_covariance
+from polyaglm.model.assemble import constant_of, likelihood_block, scales_of
+from polyaglm.model.base import BaseModel
+from polyaglm.model.coordinates import Coordinates
+from polyaglm.model.learning import learn_kernel, spread_points
+from polyaglm.model.tally import Tally
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.limits import MOST_DENSE, check_room
+from polyaglm.runtime.threads import serial_blas
+
+EXACT_ROWS = 500  # up to here the default is the exact process
+POINTS = 100  # inducing points on which a kernel is learned, and the default for many rows
+LEARNING_ROWS = 20_000
+
+
+def _matrix(X: Any) -> Any:
+    return as_matrix(np.asarray(X)[:, None] if np.ndim(X) == 1 else X)
+
+
+class GaussianProcess(BaseModel):
+    """A latent function of the inputs X (n, d): an intercept plus a zero-mean process with this kernel.
+
+    kernel: `SquaredExponential()` by default, or `Matern()`. Parameters left as None are learned here, by maximising
+        the variational bound, and are fixed from then on; `model.kernel` holds them.
+    inducing: a count, an (m, d) array of points, or "all" for the exact process. By default it suits the data's size.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        family: str = "binomial",
+        trials: Any = None,
+        offset: Any = None,
+        kernel: Kernel | None = None,
+        inducing: Any = None,
+        *,
+        weights: Any = None,
+        event: Any = None,
+        intercept: bool = True,
+    ) -> None:
+        matrix, kernel = _matrix(X), SquaredExponential() if kernel is None else kernel
+        total, d = matrix.shape
+        if not isinstance(kernel, Kernel) or np.shape(kernel.length_scale) not in ((), (1,), (d,)):
+            raise ValueError(f"kernel must be a pg.SquaredExponential or pg.Matern, with 1 or {d} length scales.")
+        response, outcome, used = ArrayData(family, event).read(total, y, trials, weights)
+        if response.classes and offset is not None:
+            raise ValueError(f"An offset is not offered for {family} models.")
+        inputs = ArrayEncoder(d, False, False).encode(matrix, offset)
+        inputs = inputs if used is None else inputs.take(used)
+        n, outputs, tally = len(inputs), response.outputs, Tally.of(inputs, outcome, response)
+        origin, given = tally.dense.mean, self._points(inducing, inputs.columns, outputs)
+        count = given.shape[1] if isinstance(given, np.ndarray) else given or (300 if n <= 5000 else POINTS)
+        check_room(n * min(count, n) * 2, f"{n:,} rows by {count:,} inducing points", "Use fewer inducing points.")
+        units = np.where(tally.dense.constant, 1.0, tally.dense.sd)
+        scales = units * np.sqrt(d) if kernel.length_scale is None else np.full(d, kernel.length_scale, dtype=float)
+        centred, data = (
+            inputs.columns - origin[:, None],
+            Block(response.terms(outcome, inputs.offset), inputs.columns, None),
+        )
+        dispersion = DefaultDispersion() if response.counts else None
+
+        def build(block: Block) -> Problem:
+            """Outputs are differences from the first class of independent processes, so no class is special."""
+            p = len(block.columns)
+            precision = np.kron(
+                np.linalg.inv(extra_covariance(outputs)), np.diag(np.r_[[0.01] * intercept, np.ones(p - intercept)])
+            )
+            mean = np.zeros(outputs * p)
+            mean[:intercept] = -tally.offset_sum / tally.dense.weight
+            design = Design(block.columns, mean, precision, None, np.empty(0), None)
+            return Problem(
+                block.terms, design, scales_of([], dispersion, tally), constant_of(tally, response), block.extra
+            )
+
+        def encoder_of(sd: float, scales: Floats, points: Floats, root: Floats) -> ProcessEncoder:
+            return ProcessEncoder(kernel.nu, sd, origin, scales, points, root, intercept, offset is not None)
+
+        def choose(count: int, scales: Floats) -> Floats:
+            return spread_points(centred / scales[:, None], count, outcome.frequency) * scales[:, None]
+
+        with serial_blas():
+            points = given - origin[:, None] if isinstance(given, np.ndarray) else None
+            if kernel.length_scale is None or kernel.sd is None:
+                few = points if points is not None and count <= POINTS else choose(min(count, POINTS), scales)
+                start = encoder_of(kernel.sd or 1.5, scales, few / scales[:, None], np.empty((0, 0)))
+                some = data.subsample(min(LEARNING_ROWS / n, 1.0), np.random.default_rng(0))
+                some = some._replace(terms=some.terms.scaled(min(LEARNING_ROWS / n, 1.0)))
+                move = points is None and count <= POINTS and n > 20 * count
+                kernel, few = learn_kernel(kernel, start, some, _for_share(build, min(LEARNING_ROWS / n, 1.0)), move)
+                scales, points = kernel.length_scale, few if move else points
+            points = (choose(count, scales) if points is None else points) / scales[:, None]
+            kept, root = independent(kernel.nu, points)
+            encoder = encoder_of(float(kernel.sd or 0), scales, points[:, kept], root)
+            rows = encoder.features(inputs.columns, inputs.offset)
+            block, p = Block(data.terms, rows.columns, rows.extra), len(rows.columns)
+            problem, block = build(block), likelihood_block(block, response)
+        self.problem = problem.with_block(block)
+        self.kernel, self.inducing_points = kernel, (encoder.points * scales[:, None]).T + origin
+        self.coordinates = Coordinates(np.zeros(p), 0, 1.0, np.ones(p, dtype=bool), np.zeros(p))
+        priors = {"function": f"{kernel}, on {len(kept)} inducing points"}
+        priors |= {"Intercept": f"Normal({problem.design.mean[0] + 0:.4g}, 10)"} if intercept else {}
+        priors |= {"dispersion": str(dispersion)} if dispersion else {}
+        left_out = {} if used is None else {"with no trials or weight": total - n}
+        self.spec = Spec(f"y ~ Gaussian process of {d} inputs", encoder, response, n, left_out, priors, [])
+        self.training = Training(rows, outcome, None)
+
+    @staticmethod
+    def _points(inducing: Any, inputs: Floats, outputs: int) -> Floats | int | None:
+        """The inducing points (d, m) if they are known, else their number if that is."""
+        d, n = inputs.shape
+        if (
+            isinstance(inducing, (str, float, bool))
+            and inducing != "all"
+            or (isinstance(inducing, Integral) and int(inducing) < 1)
+        ):
+            raise ValueError(f'inducing must be a positive count, an array of points or "all", not {inducing!r}.')
+        if inducing is None:
+            return (
+                inputs if n <= min(EXACT_ROWS, MOST_DENSE // outputs - 1) else None if outputs < 8 else 2000 // outputs
+            )
+        if isinstance(inducing, Integral) and int(inducing) < n:
+            found: Any = int(inducing)
+        elif isinstance(inducing, (str, Integral)):
+            found = inputs if n * outputs <= MOST_DENSE else np.unique(inputs, axis=1)
+        elif len(found := transposed(_matrix(inducing))) != d or not found.size:
+            raise ValueError(f"The inducing points have the shape {found.T.shape}, but X has {d} columns.")
+        if (count := found if isinstance(found, int) else found.shape[1]) * outputs > MOST_DENSE:
+            raise ValueError(
+                f"A process on {count:,} points is too large for memory and time: the limit is "
+                f"{MOST_DENSE // outputs:,}. Use inducing points, such as inducing=300."
+            )
+        return found
+
+
+def _for_share(build: Any, share: float) -> Any:
+    """`build`, for a subsample that holds this share of the data."""
+
+    def smaller(block: Block) -> Problem:
+        problem = build(block)
+        scales = problem.scales and problem.scales._replace(frequencies=share * problem.scales.frequencies)
+        return replace(problem, scales=scales, constant=share * problem.constant)
+
+    return smaller

@@ -1,0 +1,1 @@
+"""What the pipeline computes and draws. Needs the `pipeline` extra."""
