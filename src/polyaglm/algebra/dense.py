@@ -9,7 +9,7 @@ from polyaglm.runtime.jit import Floats, jit
 BLOCK = 512  # rows taken at a time, so that they stay in cache between two passes
 
 
-@jit(reorder=True, inline=True)
+@jit(inner=True, reorder=True, inline=True)
 def dot(a: Floats, b: Floats, size: int) -> float:
     total = 0.0
     for i in range(size):
@@ -17,13 +17,13 @@ def dot(a: Floats, b: Floats, size: int) -> float:
     return total
 
 
-@jit()
+@jit(inner=True)
 def assign(target: Floats, source: Floats) -> None:
     for i in range(target.size):
         target[i] = source[i]
 
 
-@jit()
+@jit(inner=True)
 def multiply(columns: Floats, lo: int, hi: int, beta: Floats, out: Floats) -> None:
     """out[lo:hi] = X[lo:hi] β."""
     f, p = out[lo:hi], len(columns)
@@ -40,7 +40,7 @@ def multiply(columns: Floats, lo: int, hi: int, beta: Floats, out: Floats) -> No
             f[i] += a * x[i]
 
 
-@jit(reorder=True)
+@jit(inner=True, reorder=True)
 def add_transposed(columns: Floats, lo: int, hi: int, g: Floats, out: Floats) -> None:
     """out += X[lo:hi]ᵀ g, for the hi − lo values g."""
     p = len(columns)
@@ -98,14 +98,14 @@ def cholesky(matrix: Floats) -> bool:
     return True
 
 
-@jit()
+@jit(inner=True)
 def solve_lower(lower: Floats, v: Floats) -> None:
     """v ← L⁻¹ v."""
     for j in range(len(lower)):
         v[j] = (v[j] - dot(lower[j], v, j)) * (1.0 / lower[j, j])
 
 
-@jit()
+@jit(inner=True)
 def solve_upper(lower: Floats, v: Floats) -> None:
     """v ← L⁻ᵀ v."""
     for j in range(len(lower) - 1, -1, -1):
@@ -115,7 +115,7 @@ def solve_upper(lower: Floats, v: Floats) -> None:
             v[k] -= row[k] * value
 
 
-@jit()
+@jit(inner=True)
 def multiply_upper(lower: Floats, v: Floats) -> None:
     """v ← Lᵀ v."""
     for j in range(len(lower)):

@@ -20,21 +20,21 @@ class Design(NamedTuple):
     iterative: Sparse | None  # the layout again if it needs conjugate gradients, which are compiled only then
 
 
-@jit()
+@jit(inline=True)
 def predict(design: Design, k: int, lo: int, hi: int, coefficients: Floats, out: Floats) -> None:
     """out[lo:hi] = rows lo to hi of output k's linear predictor."""
     dense.multiply(design.columns, lo, hi, coefficients[k * len(design.columns) :], out)
     sparse.add_product(design.layout, design.values, lo, hi, coefficients[len(design.precision) :], out[lo:hi])
 
 
-@jit()
+@jit(inline=True)
 def pull_back(design: Design, k: int, lo: int, hi: int, slope: Floats, gradient: Floats) -> None:
     """Add to the coefficients' gradient what slope[lo:hi], a gradient in output k's predictor, gives."""
     dense.add_transposed(design.columns, lo, hi, slope[lo:hi], gradient[k * len(design.columns) :])
     sparse.add_transposed(design.layout, design.values, lo, hi, slope[lo:hi], gradient[len(design.precision) :])
 
 
-@jit()
+@jit(inline=True)
 def log_prior(design: Design, coefficients: Floats, gradient: Floats, scratch: Floats) -> float:
     """−½ (x − m₀)ᵀ P₀ (x − m₀). Overwrites `gradient` with its gradient. `scratch` is as long as x."""
     size, n = len(design.precision), design.columns.shape[1]

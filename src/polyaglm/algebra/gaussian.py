@@ -34,7 +34,7 @@ def new_factor(design: Design, size: int) -> Factor:
     return Factor(np.empty((size, size)), np.empty(entries), np.zeros((size, len(design.mean) - len(design.precision))))
 
 
-@jit(allocates=True)
+@jit(inner=True, inline=True, allocates=True)
 def _eliminate(z: Sparse | None, design: Design, weights: Floats, factor: Factor) -> None:
     if z is not None:
         (p, n), q = design.columns.shape, factor.cross.shape[1]
@@ -52,14 +52,14 @@ def _eliminate(z: Sparse | None, design: Design, weights: Floats, factor: Factor
                 factor.schur[j, k] -= dot(cross, factor.cross[k], q)
 
 
-@jit()
+@jit(inline=True)
 def factorize(design: Design, weights: Floats, factor: Factor) -> bool:
     """Factor Q, given P₀ + XᵀWX in `factor.schur`. `weights` (n + q,) end in ones. False if Q is singular."""
     _eliminate(design.layout, design, weights, factor)
     return dense.cholesky(factor.schur)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def forward(z: Sparse | None, factor: Factor, v: Floats) -> None:
     """v ← F⁻¹ v."""
     if z is not None:
@@ -70,7 +70,7 @@ def forward(z: Sparse | None, factor: Factor, v: Floats) -> None:
     dense.solve_lower(factor.schur, v)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def _add_cross(factor: Factor, v: Floats, sign: float) -> None:
     u = v[len(factor.schur) :]
     for j in range(len(factor.schur)):
@@ -79,7 +79,7 @@ def _add_cross(factor: Factor, v: Floats, sign: float) -> None:
             u[k] += cross[k] * value
 
 
-@jit()
+@jit(inline=True)
 def backward(z: Sparse | None, factor: Factor, v: Floats) -> None:
     """v ← F⁻ᵀ v, which turns standard normals into a draw from N(0, Q⁻¹)."""
     dense.solve_upper(factor.schur, v)
@@ -88,7 +88,7 @@ def backward(z: Sparse | None, factor: Factor, v: Floats) -> None:
         sparse.solve_upper(z, factor.lower, v[len(factor.schur) :])
 
 
-@jit()
+@jit(inner=True, inline=True)
 def whiten(z: Sparse | None, factor: Factor, v: Floats) -> None:
     """v ← Fᵀ v, the inverse of `backward`."""
     if z is not None:
@@ -97,7 +97,7 @@ def whiten(z: Sparse | None, factor: Factor, v: Floats) -> None:
     dense.multiply_upper(factor.schur, v)
 
 
-@jit(allocates=True)
+@jit(inner=True, allocates=True)
 def _conjugate_gradients(
     z: Sparse, design: Design, weights: Floats, factor: Factor, v: Floats, stream: Stream, noise: float
 ) -> None:
@@ -141,7 +141,7 @@ def _conjugate_gradients(
             residual[j] -= length * image[j]
 
 
-@jit()
+@jit(inner=True, inline=True)
 def _solve_iteratively(
     z: Sparse | None, design: Design, weights: Floats, factor: Factor, v: Floats, stream: Stream, noise: float
 ) -> bool:
@@ -150,7 +150,7 @@ def _solve_iteratively(
     return z is not None
 
 
-@jit()
+@jit(inline=True)
 def solve(design: Design, weights: Floats, factor: Factor, v: Floats, stream: Stream, noise: float) -> None:
     """v ← Q⁻¹ v, plus `noise` times a draw from N(0, Q⁻¹)."""
     if _solve_iteratively(design.iterative, design, weights, factor, v, stream, noise):

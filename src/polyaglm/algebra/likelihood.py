@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyaglm.algebra.dense import BLOCK
 from polyaglm.algebra.vector import exp_negative, log1p_unit
 from polyaglm.runtime.jit import Floats, jit
 
@@ -39,17 +40,23 @@ def shift(r: float) -> float:
     return math.log(r) if r > 0.0 else 0.0
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
+def _logistic(psi: float, e: float, a: float, b: float) -> tuple[float, float, float]:
+    """With e = exp(−|ψ|): aψ − b max(ψ, 0), then the slope and minus the curvature of aψ − b softplus(ψ)."""
+    small = e / (1.0 + e)
+    count = a - b if psi > 0.0 else a
+    return count * psi, count - (-b if psi > 0.0 else b) * small, b * small * (1.0 - small)
+
+
+@jit(inner=True, inline=True)
 def logistic(psi: float, a: float, b: float) -> tuple[float, float, float]:
     """aψ − b softplus(ψ), its slope, and minus its curvature. What a caller ignores is not computed."""
     e = exp_negative(-abs(psi))
-    small = e / (1.0 + e)
-    count = a - b if psi > 0.0 else a
-    signed = -b if psi > 0.0 else b
-    return count * psi - b * log1p_unit(e), count - signed * small, b * small * (1.0 - small)
+    linear, slope, curvature = _logistic(psi, e, a, b)
+    return linear - b * log1p_unit(e), slope, curvature
 
 
-@jit(reorder=True)
+@jit(inner=True, reorder=True)
 def _softmax(terms: Terms, lo: int, hi: int, eta: Floats, slope: Floats, scratch: Floats) -> float:
     size = hi - lo
     top, total, b = scratch[0, :size], scratch[1, :size], terms.trials[lo:hi]
@@ -88,20 +95,27 @@ def log_likelihood(
 ) -> float:
     """Sum of rows lo to hi without the constant, if `valued`. Writes its gradient in η (K, n) to `slope`.
 
-    With K > 1, `scratch` (2, hi − lo or more) is needed.
+    `scratch` is (2, BLOCK); with K > 1 it must also span the rows.
     """
     if len(eta) > 1:
         return _softmax(terms, lo, hi, eta, slope, scratch)
-    f, g, a = eta[0, lo:hi], slope[0, lo:hi], terms.events[0, lo:hi]
-    trials, weights, offset, log_r = terms.trials[lo:hi], terms.weights[lo:hi], terms.offset[lo:hi], shift(r)
-    total = 0.0
-    if valued:
-        for i in range(hi - lo):
-            value, g[i], _ = logistic(f[i] + offset[i] - log_r, a[i], trials[i] + r * weights[i])
-            total += value
-    else:
-        for i in range(hi - lo):
-            g[i] = logistic(f[i] + offset[i] - log_r, a[i], trials[i] + r * weights[i])[1]
+    total, log_r = 0.0, shift(r)
+    for start in range(lo, hi, BLOCK):  # short loops, each of few steps, keep the processor's pipelines full
+        end = min(start + BLOCK, hi)
+        f, g, a, offset = eta[0, start:end], slope[0, start:end], terms.events[0, start:end], terms.offset[start:end]
+        trials, weights, e = terms.trials[start:end], terms.weights[start:end], scratch[0]
+        for i in range(end - start):
+            e[i] = exp_negative(-abs(f[i] + offset[i] - log_r))
+        product, others = 1.0, 0.0
+        for i in range(end - start):
+            b = trials[i] + r * weights[i]
+            linear, g[i], _ = _logistic(f[i] + offset[i] - log_r, e[i], a[i], b)
+            total, product, others = total + linear, product * (1.0 + e[i]), others + abs(b - 1.0)
+        if valued and others == 0.0:  # single trials: one log serves the block
+            total -= math.log(product)
+        elif valued:
+            for i in range(end - start):
+                total -= (trials[i] + r * weights[i]) * log1p_unit(e[i])
     return total
 
 
@@ -134,7 +148,7 @@ def pointwise(terms: Terms, r: Floats, eta: Floats) -> Floats:
     return out
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def _stirling_rest(x: float) -> float:
     t = 1.0 / x
     return t * (1 / 12 - t * t * (1 / 360 - t * t * (1 / 1260 - t * t / 1680)))

@@ -40,6 +40,11 @@ class Block(NamedTuple):
         return block._replace(terms=block.terms.scaled(1 / chance[rows]))
 
 
+def extra_covariance(outputs: int) -> Floats:
+    """How a row's extra variance is shared: the outputs are differences from one class of independent processes."""
+    return (np.eye(outputs) + 1) / 2
+
+
 def add_up(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(x + y for x, y in zip(a, b, strict=True))
 

@@ -53,7 +53,7 @@ def new_scales(
     return Scales(np.array(priors), ~np.array(fixed), np.array(initial), layout, counts, frequencies)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def dispersion(scales: Scales | None, theta: Floats) -> float:
     """r, or 0 in a model without one."""
     if scales is not None:  # noqa: SIM102  (numba drops the branch only in this form)
@@ -94,7 +94,7 @@ def roots(theta: Floats, k: int, out: Floats) -> float:
     return value
 
 
-@jit()
+@jit(inner=True)
 def log_group_prior(theta: Floats, priors: Floats, k: int, out: Floats) -> float:
     """Each sd's own prior, times Huang and Wand's prior of the correlations given the sds. Leaves `roots` in `out`."""
     value = roots(theta, k, out)
@@ -120,7 +120,7 @@ def group_prior_constant(k: int) -> float:
     return joint(k) - k * joint(1)
 
 
-@jit()
+@jit(inner=True)
 def log_effects(inverse: Floats, scatter: Floats, k: int, levels: int) -> float:
     """Σ log N(uⱼ; 0, Σ) without 2π, from the inverse Cholesky factor of Σ and scatter = Σ uⱼuⱼᵀ."""
     value = 0.0
@@ -132,7 +132,7 @@ def log_effects(inverse: Floats, scatter: Floats, k: int, levels: int) -> float:
     return value
 
 
-@jit()
+@jit(inline=True)
 def set_prior_rows(z: Sparse | None, values: Floats, group: Indices, inverse: Floats) -> None:
     """Write a lower-triangular root of a term's prior precision into Z's last rows, once for each level."""
     if z is not None:

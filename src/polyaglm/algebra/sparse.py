@@ -90,7 +90,7 @@ def _fill_pattern(
     return lower_start, found[:used]
 
 
-@jit()
+@jit(inline=True)
 def add_product(z: Sparse | None, values: Floats, lo: int, hi: int, u: Floats, out: Floats) -> None:
     """out += Z[lo:hi] u, for hi − lo values of out."""
     if z is not None:
@@ -102,7 +102,7 @@ def add_product(z: Sparse | None, values: Floats, lo: int, hi: int, u: Floats, o
             out[i] = total
 
 
-@jit()
+@jit(inner=True, inline=True)
 def add_transposed(z: Sparse | None, values: Floats, lo: int, hi: int, g: Floats, out: Floats) -> None:
     """out += Z[lo:hi]ᵀ g."""
     if z is not None:
@@ -112,7 +112,7 @@ def add_transposed(z: Sparse | None, values: Floats, lo: int, hi: int, g: Floats
                 out[z.column[e]] += values[e] * g[i]
 
 
-@jit()
+@jit(inner=True)
 def factorize(z: Sparse, values: Floats, weights: Floats, lower: Floats, work: Floats) -> None:
     """L Lᵀ = Zᵀ diag(weights) Z, a column at a time. `work` (q,) starts and ends as zeros."""
     for j in range(work.size):
@@ -131,7 +131,7 @@ def factorize(z: Sparse, values: Floats, weights: Floats, lower: Floats, work: F
             work[z.lower_row[e]] = 0.0
 
 
-@jit()
+@jit(inner=True, inline=True)
 def solve_lower(z: Sparse, lower: Floats, v: Floats) -> None:
     """v ← L⁻¹ v."""
     for j in range(v.size):
@@ -141,7 +141,7 @@ def solve_lower(z: Sparse, lower: Floats, v: Floats) -> None:
             v[z.lower_row[e]] -= lower[e] * value
 
 
-@jit()
+@jit(inline=True)
 def solve_upper(z: Sparse, lower: Floats, v: Floats) -> None:
     """v ← L⁻ᵀ v."""
     for j in range(v.size - 1, -1, -1):
@@ -151,7 +151,7 @@ def solve_upper(z: Sparse, lower: Floats, v: Floats) -> None:
         v[j] = value / lower[first]
 
 
-@jit()
+@jit(inner=True, inline=True)
 def multiply_upper(z: Sparse, lower: Floats, v: Floats) -> None:
     """v ← Lᵀ v."""
     for j in range(v.size):

@@ -9,7 +9,7 @@ from polyaglm.runtime.jit import jit
 LOG2 = math.log(2)
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def exp_negative(x: float) -> float:
     """exp(x) for x ≤ 0. Below −700 it stays at exp(−700)."""
     x = x if x > -700.0 else -700.0
@@ -23,7 +23,7 @@ def exp_negative(x: float) -> float:
     return (even + r * odd) * power
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def log1p_unit(x: float) -> float:
     """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(t) about 1 or about 2."""
     upper = x > 0.41421356

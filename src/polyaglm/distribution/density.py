@@ -14,7 +14,7 @@ HALF_PI2 = math.pi**2 / 2
 MOST_CANCELLED = 2e5  # the largest ratio of the terms' sizes to their sum
 
 
-@jit()
+@jit(inner=True)
 def _series_pdf(x: float, b: float, c: float) -> float:
     """log of (1 + e^−c)^b Σ (−1)ⁿ (b)ₙ/n! · h/√(2πx³) · exp(−h²/(2x) + bc/2 − c²x/2), h = n + b/2; or NaN."""
     step, decay = math.exp(-1.0 / x), math.exp(-(b + 1.0) / (2.0 * x))
@@ -33,7 +33,7 @@ def _series_pdf(x: float, b: float, c: float) -> float:
     return math.nan
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def _log_scaled(total: float, x: float) -> float:
     """log(total / √(8πx³))."""
     if x > 1e-90:
@@ -41,7 +41,7 @@ def _log_scaled(total: float, x: float) -> float:
     return math.log(total / math.sqrt(8.0 * math.pi)) - 1.5 * math.log(x)
 
 
-@jit()
+@jit(inner=True)
 def _series_cdf(x: float, b: float, c: float, kind: int) -> float:
     """The same series integrated: each term is an inverse Gaussian's cdf. NaN if digits are lost."""
     if b * c > 400.0 or b > 200.0:
@@ -65,7 +65,7 @@ def _series_cdf(x: float, b: float, c: float, kind: int) -> float:
     return math.nan
 
 
-@jit()
+@jit(inner=True)
 def _saddle(mean: float) -> tuple[float, float]:
     """Solve λ = `mean` for the lowest rate d₁ of a tilted PG(1, ·). Returns d₁ and that law's variance."""
     rate = max(1.0 / mean, 0.125 / mean / mean)
@@ -87,7 +87,7 @@ def _saddle(mean: float) -> tuple[float, float]:
     return rate, variance
 
 
-@jit()
+@jit(inner=True)
 def _contour(x: float, b: float, c: float, kind: int) -> float:
     """Invert L(s) = (cosh(c/2) / cosh √(c²/4 + s/2))^b along s = −d₁ + μ(1 + iu)², at the midpoints of steps in u."""
     lowest = HALF_PI2 + 0.5 * c * c
@@ -126,7 +126,7 @@ def _contour(x: float, b: float, c: float, kind: int) -> float:
     return log_tail if left == (kind == CDF) else math.log1p(-math.exp(log_tail))
 
 
-@jit()
+@jit(inner=True)
 def log_value(x: float, b: float, c: float, kind: int) -> float:
     """The log of PG(b, c)'s density, cdf or survival function at x, for c ≥ 0."""
     if math.isnan(x):
@@ -148,7 +148,7 @@ def log_value(x: float, b: float, c: float, kind: int) -> float:
     return _contour(x, b, c, kind)
 
 
-@jit()
+@jit(inner=True)
 def quantile(q: float, b: float, c: float) -> float:
     """Newton's method in log x on the log of the nearer tail, kept inside a bracket."""
     if not 0.0 < q < 1.0:

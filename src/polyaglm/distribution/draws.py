@@ -15,11 +15,12 @@ from polyaglm.runtime.threads import spans, thread_map
 LARGEST_SUM = 13.0  # below this shape, its whole part is a sum of PG(1, c) draws
 LARGEST_EXACT = 1e4
 BLOCK = 1 << 16  # elements for each stream, and so for each task of a thread
+_SCALARS, _FLOAT = frozenset([float, int, np.float64]), np.dtype(np.float64)
 
 
-@jit()
+@jit(inner=True)
 def matched_parts(c: float) -> tuple[float, float, float, float]:
-    """Per unit b: the first gamma's scale 1/d₁, then the shift, mean and shape of an inverse Gaussian that has the
+    """Per unit b: the first gamma's scale 1/d₁, then the shift, mean and relative variance of an inverse Gaussian that has the
     first three cumulants of the other terms."""
     first = 1.0 / (HALF_PI2 + 0.5 * c * c)
     u = max(0.5 * c, 1e-9)
@@ -31,18 +32,18 @@ def matched_parts(c: float) -> tuple[float, float, float, float]:
         second, third = (t - s) / (16.0 * u**3), (3.0 * (t - s) - 2.0 * u * s * t) / (64.0 * u**5)
     second -= first**2
     mean = 3.0 * second * (second / (third - 2.0 * first**3))
-    return first, t / (4.0 * u) - first - mean, mean, mean * mean / second
+    return first, t / (4.0 * u) - first - mean, mean, second / mean / mean
 
 
-@jit()
+@jit(inner=True)
 def _draw_other(stream: Stream, b: float, c: float) -> float:
     if not (0.0 < b < math.inf and c < math.inf):
         return 0.0 if b == 0.0 else math.nan
     if c > 1e40:  # the jumps, b / c of them on average, cannot move a float
-        return inverse_gaussian(stream, 0.5 * b * c) * (0.5 * b / c)
+        return inverse_gaussian(stream, 2.0 / b / c) * (0.5 * b / c)
     if b > LARGEST_EXACT:
-        first, shift, mean, shape = matched_parts(c)
-        return gamma(stream, b) * first + b * (shift + mean * inverse_gaussian(stream, b * shape))
+        first, shift, mean, variance = matched_parts(c)
+        return gamma(stream, b) * first + b * (shift + mean * inverse_gaussian(stream, variance / b))
     if b >= LARGEST_SUM:
         return draw_by_jumps(stream, b, c)
     whole = int(b)
@@ -61,7 +62,7 @@ def draw_polyagamma(stream: Stream, b: float, c: float) -> float:
     return _draw_other(stream, float(b), float(c))
 
 
-@jit()
+@jit(inner=True)
 def fill_polyagamma(stream: Stream, b: Floats, c: Floats, out: Floats) -> None:
     """out[i] ~ PG(b[i], c[i]). An input of length 1 serves every element."""
     b_step, c_step = np.uint64(b.size > 1), np.uint64(c.size > 1)
@@ -69,7 +70,7 @@ def fill_polyagamma(stream: Stream, b: Floats, c: Floats, out: Floats) -> None:
         out[i] = draw_polyagamma(stream, b[np.uint64(i) * b_step], c[np.uint64(i) * c_step])
 
 
-@jit(allocates=True)
+@jit(allocates=True, brief=True)
 def _draw_one(key: int, b: float, c: float) -> float:
     return _draw_other(keyed_stream(key, 0), b, abs(c))
 
@@ -89,17 +90,26 @@ def _fill_block(key: int, index: int, b: Floats, c: Floats, out: Floats) -> None
     fill_polyagamma(keyed_stream(key, index), b, c, out)
 
 
-def flat(values: Floats, shape: tuple[int, ...]) -> Floats:
+def _fill_on_threads(key: int, b: Floats, c: Floats, out: Floats, threads: int | None) -> None:
+    def fill(span: slice) -> None:
+        _fill_block(key, span.start // BLOCK, *(each[span] if each.size > 1 else each for each in (b, c)), out[span])
+
+    list(thread_map(fill, spans(out.size, BLOCK), threads))
+
+
+def flat(values: Floats, shape: tuple[int, ...] | None) -> Floats:
     """`values` broadcast to `shape`, as the plain writable vector that compiled code is built for."""
-    vector = (values if values.shape == shape else np.broadcast_to(values, shape)).ravel()
+    vector = (values if shape is None or values.shape == shape else np.broadcast_to(values, shape)).ravel()
     return vector if vector.flags.carray else vector.copy()
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    array = np.asarray(values)
+    array = np.asarray(values * 1.0 if type(values) is int else values)
+    if array.dtype is _FLOAT:
+        return array
     if array.dtype.kind not in "fiubO":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array.astype(np.float64, copy=False)
+    return array.astype(_FLOAT)
 
 
 def check_parameters(b: Floats, c: Floats, names: str) -> None:
@@ -125,12 +135,13 @@ def random_polyagamma(
 
     Draws are exact for h ≤ 10,000; above that the cdf is within 10⁻⁶. They do not depend on `threads`.
     """
-    if size is None and out is None and isinstance(h, (float, int)) and isinstance(z, (float, int)):  # noqa: SIM102
-        if 0 < h < math.inf and -math.inf < z < math.inf:
-            return _draw_one(draw_key(random_state), float(h), float(z))
+    if size is None and out is None and type(z) in _SCALARS and type(h) in _SCALARS:
+        draw = _draw_one(draw_key(random_state), h * 1.0, z * 1.0)  # type: ignore[operator]
+        if draw > 0.0:  # otherwise an input is bad, and the long way says which
+            return draw
     b, c = as_floats(h, "h"), as_floats(z, "z")
     shape = _result_shape(b, c, size, out)
-    bs, cs = flat(b, b.shape if b.size == 1 else shape), flat(c, c.shape if c.size == 1 else shape)
+    bs, cs = flat(b, None if b.size == 1 else shape), flat(c, None if c.size == 1 else shape)
     if not _all_valid(bs, cs):
         check_parameters(b, c, "hz")
     direct = out is not None and out.dtype == np.float64 and out.flags.carray
@@ -140,12 +151,7 @@ def random_polyagamma(
     if values.size <= BLOCK:
         _fill_block(key, 0, bs, cs, values)
     else:
-
-        def fill(span: slice) -> None:
-            parts = (each[span] if each.size > 1 else each for each in (bs, cs))
-            _fill_block(key, span.start // BLOCK, *parts, values[span])
-
-        list(thread_map(fill, spans(values.size, BLOCK), threads))
+        _fill_on_threads(key, bs, cs, values, threads)
     if out is None:
         return result if shape or size is not None else float(result)
     if not direct:

@@ -51,7 +51,7 @@ _PIECES = np.array(
 )
 
 
-@jit()
+@jit(inner=True)
 def remainder(x: float, level: int) -> float:
     """G(x) less the pieces of a level."""
     if x < 0.16:
@@ -65,13 +65,13 @@ def remainder(x: float, level: int) -> float:
     return rest
 
 
-@jit()
+@jit(inner=True)
 def draw_by_jumps(stream: Stream, b: float, c: float) -> float:
     """One draw of PG(b, c), for 0 ≤ c ≤ 10⁴⁰."""
     level = (b >= SWITCHES[0]) + (b >= SWITCHES[1])
     tilt = 0.5 * c * c
-    s = math.sqrt(2.0 * (tilt + HALF_PI2))
-    total = inverse_gaussian(stream, 0.5 * b * s) * (0.5 * b / s)
+    spread = math.sqrt(0.5 / (tilt + HALF_PI2))
+    total = inverse_gaussian(stream, spread * (2.0 / b)) * (0.5 * b * spread)
     for j in range(_FIRST[level], _FIRST[level + 1]):
         scale = 1.0 / (_PIECES[j, 2] + tilt)
         mass = b * _PIECES[j, 3] * math.sqrt(scale)
@@ -81,9 +81,10 @@ def draw_by_jumps(stream: Stream, b: float, c: float) -> float:
         if count:
             total += gamma(stream, count * (_PIECES[j, 1] + 0.5)) * scale
     height, decay = _ENVELOPE[level, 0], _ENVELOPE[level, 1]
-    scale = 0.5 / (decay + tilt)
-    for _ in range(poisson(stream, 0.5 * b * height * math.sqrt(scale))):
-        x, u = normal(stream) ** 2 * scale, uniform(stream)
+    if level:
+        spread = math.sqrt(0.5 / (decay + tilt))
+    for _ in range(poisson(stream, 0.5 * b * height * spread)):
+        x, u = (normal(stream) * spread) ** 2, uniform(stream)
         if (level == 0 and x < SQUEEZE[0] and u < SQUEEZE[1]) or u * height * math.exp(-decay * x) < remainder(
             x, level
         ):

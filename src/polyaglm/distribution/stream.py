@@ -7,6 +7,7 @@ code, and a call through a pointer for each word.
 import math
 
 import numpy as np
+from numpy.random import PCG64, Generator
 from numpy.typing import NDArray
 
 from polyaglm.runtime.jit import Floats, jit
@@ -19,9 +20,8 @@ U = np.uint64
 
 def draw_key(seed: Seed) -> int:
     """63 random bits, which name a family of streams. A Generator is advanced."""
-    generator = seed if type(seed) is np.random.Generator else np.random.default_rng(seed)
-    bits = generator.bit_generator
-    if type(bits) is np.random.PCG64:  # the default, whose raw output is 64 bits wide and ten times as quick
+    generator = seed if type(seed) is Generator else np.random.default_rng(seed)
+    if type(bits := generator.bit_generator) is PCG64:  # its raw output is 64 bits wide, and much the quickest
         return bits.random_raw() >> 1
     return int(generator.integers(2**63))
 
@@ -31,7 +31,7 @@ def new_stream(seed: Seed = None) -> Stream:
     return keyed_stream(draw_key(seed), 0)
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def next_word(stream: Stream) -> np.uint64:
     a, b, c = stream[0], stream[1], stream[2]
     word = a + b + stream[3]
@@ -52,13 +52,13 @@ def keyed_stream(key: int, index: int) -> Stream:
     return stream
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def fraction(word: np.uint64) -> float:
     """The top 52 bits of a word as a number strictly between 0 and 1."""
     return (np.int64(word >> U(12)) + 0.5) * 2.0**-52
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def uniform(stream: Stream) -> float:
     return fraction(next_word(stream))
 
@@ -78,10 +78,16 @@ def _ziggurat(tail: float = 3.6541528853610088) -> tuple[Floats, Floats]:
 _WIDTH, _HEIGHT = _ziggurat()
 
 
-@jit()
+@jit(inner=True, inline=True)
 def normal(stream: Stream) -> float:
+    word = next_word(stream)
+    x = (2.0 * fraction(word) - 1.0) * _WIDTH[word & U(255)]
+    return x if abs(x) < _WIDTH[(word & U(255)) + U(1)] else _normal_from(stream, word)
+
+
+@jit(inner=True)
+def _normal_from(stream: Stream, word: np.uint64) -> float:
     while True:
-        word = next_word(stream)
         layer = word & U(255)
         x = (2.0 * fraction(word) - 1.0) * _WIDTH[layer]
         if abs(x) < _WIDTH[layer + U(1)]:
@@ -94,9 +100,10 @@ def normal(stream: Stream) -> float:
         low = _HEIGHT[layer]
         if low + uniform(stream) * (_HEIGHT[layer + U(1)] - low) < math.exp(-0.5 * x * x):
             return x
+        word = next_word(stream)
 
 
-@jit()
+@jit(inner=True)
 def gamma(stream: Stream, shape: float) -> float:
     """Gamma(shape, 1) for shape ≥ 1 (Marsaglia and Tsang, 2000) or shape = ½."""
     if shape == 0.5:
@@ -111,10 +118,10 @@ def gamma(stream: Stream, shape: float) -> float:
             return d * v
 
 
-@jit(inline=True)
-def inverse_gaussian(stream: Stream, shape: float) -> float:
-    """InverseGaussian(mean 1, shape), from the larger root, which does not cancel (Michael, Schucany and Haas)."""
-    y = normal(stream) ** 2 / (2.0 * shape)
+@jit(inner=True, inline=True)
+def inverse_gaussian(stream: Stream, variance: float) -> float:
+    """An inverse Gaussian of mean 1, from the larger root, which does not cancel (Michael, Schucany and Haas)."""
+    y = normal(stream) ** 2 * (0.5 * variance)
     root = 1.0 + y + math.sqrt(y * (y + 2.0))
     small = 1.0 / root
     return root if uniform(stream) * (1.0 + root) < 1.0 else small
@@ -124,12 +131,12 @@ _LOG_FACTORIAL = np.array([math.lgamma(k + 1) for k in range(1024)])
 _RECIPROCAL = 1.0 / np.arange(1, 129)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def poisson(stream: Stream, mean: float) -> int:
     """By inversion for a small mean, otherwise by Hörmann's transformed rejection (1993)."""
     if mean < 16.0:
         u = uniform(stream)
-        if u < 1.0 - mean:
+        if u < 1.0 - mean * (1.0 - mean * (0.5 - mean * (1 / 6))):  # below exp(−mean)
             return 0
         mass = math.exp(-mean)
         for count in range(128):
@@ -137,9 +144,15 @@ def poisson(stream: Stream, mean: float) -> int:
                 return count
             u -= mass
             mass *= mean * _RECIPROCAL[count]
+        return int(mean)  # rounding left u above the summed masses: once in 10¹⁵ draws
+    return _large_poisson(stream, mean)
+
+
+@jit(inner=True)
+def _large_poisson(stream: Stream, mean: float) -> int:
     b = 0.931 + 2.53 * math.sqrt(mean)
     a = -0.059 + 0.02483 * b
-    while mean >= 16.0:
+    while True:
         u, v = uniform(stream) - 0.5, uniform(stream)
         edge = 0.5 - abs(u)
         count = math.floor((2.0 * a / edge + b) * u + mean + 0.43)
@@ -150,4 +163,3 @@ def poisson(stream: Stream, mean: float) -> int:
             height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
             if math.log(height) <= count * math.log(mean) - mean - log_factorial:
                 return count
-    return int(mean)  # rounding left u above the summed masses: once in 10¹⁵ draws

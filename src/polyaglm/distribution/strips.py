@@ -21,13 +21,13 @@ MARGIN = 1e-9  # covers rounding, and the search for the mode
 HALF_PI2 = math.pi**2 / 2
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def _cubed_product(q: float) -> float:
     """Π (1 − qⁿ)³ = 1 − 3q + 5q³ − 7q⁶ + ... (Jacobi). For q ≤ exp(−2π) the next term is below 10⁻²⁶."""
     return 1 - q * (3 - q * q * (5 - 7 * q * q * q))
 
 
-@jit()
+@jit(inner=True)
 def tilted_density(x: float, rate: float) -> float:
     """f(x) exp(−rate · x)."""
     if x > 1 / (2 * math.pi):
@@ -80,11 +80,11 @@ def _build() -> tuple[Floats, Floats]:
 TABLE, AREA = _build()
 
 
-@jit()
+@jit(inner=True)
 def _draw_beyond_table(stream: Stream, c: float) -> float:
     """Propose from the first form's leading factor, an inverse Gaussian, and accept with the product."""
     while True:
-        x = inverse_gaussian(stream, 0.5 * c) * 0.5 / c
+        x = inverse_gaussian(stream, 2.0 / c) * (0.5 / c)
         u = uniform(stream)
         if x < 0.15 and u < 0.996:  # the product is 0.9962 at 0.15, and falls with x
             return x
@@ -92,7 +92,7 @@ def _draw_beyond_table(stream: Stream, c: float) -> float:
             return x
 
 
-@jit()
+@jit(inner=True)
 def _finish(c: float, cell: int, word: np.uint64, height: float) -> float:
     """Decide a point that missed the squeeze by the density itself. Returns 0 to reject it."""
     strip = np.int64(word & U(TAIL))
@@ -107,7 +107,7 @@ def _finish(c: float, cell: int, word: np.uint64, height: float) -> float:
     return x if reach > 0.0 and height * AREA[cell] < tilted_density(x, 0.5 * c * c) * reach else 0.0
 
 
-@jit(inline=True)
+@jit(inner=True, inline=True)
 def draw_unit(stream: Stream, c: float) -> float:
     """One draw of PG(1, c), for 0 ≤ c ≤ 10⁴⁰."""
     if c >= CELLS / CELLS_PER_UNIT:

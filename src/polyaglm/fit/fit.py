@@ -213,6 +213,11 @@ class Fit:
         codes = simulate(self._predictor(groups, draws), rows, self._trials(new, trials, len(rows)), seed)
         return np.array(self.spec.response.classes)[codes] if self.spec.response.classes else codes
 
+    @property
+    def predictors(self) -> list[str]:
+        """The columns behind a formula's fixed effects."""
+        return self.spec.encoder.predictors() if isinstance(self.spec.encoder, TableEncoder) else []
+
     def _averager(self, data: Any, groups: str) -> Averager:
         encoder, predictor = self.spec.encoder, self._predictor(groups, 1000)
         if isinstance(encoder, TableEncoder):

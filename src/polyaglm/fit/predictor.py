@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 from polyaglm.algebra.cubature import sigmoid_rule
+from polyaglm.algebra.problem import extra_covariance
 from polyaglm.data.rows import Rows
 from polyaglm.distribution.stream import Seed, draw_key
 from polyaglm.fit.parts import Draws, Gaussian
 from polyaglm.fit.summary import interval, tails
-from polyaglm.inference.bound import extra_covariance
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas, spans, thread_map

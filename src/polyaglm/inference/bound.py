@@ -12,7 +12,7 @@ from polyaglm.algebra.dense import add_gram
 from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
 from polyaglm.algebra.likelihood import Terms
-from polyaglm.algebra.problem import Block, Problem
+from polyaglm.algebra.problem import Block, Problem, extra_covariance
 from polyaglm.algebra.scales import set_prior_rows
 from polyaglm.inference import hyper
 from polyaglm.inference.sites import Sites
@@ -67,11 +67,6 @@ class Point:
 
 class Singular(ValueError):
     pass
-
-
-def extra_covariance(outputs: int) -> Floats:
-    """How a row's extra variance is shared: the outputs are differences from one class of independent processes."""
-    return (np.eye(outputs) + 1) / 2
 
 
 def row_moments(block: Block, mean: Floats, inverse: Floats) -> tuple[Floats, Floats]:

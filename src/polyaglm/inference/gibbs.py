@@ -14,7 +14,7 @@ from polyaglm.inference.work import Work
 from polyaglm.runtime.jit import Floats, jit
 
 
-@jit()
+@jit(inner=True)
 def _log_others(eta: Floats, k: int, i: int) -> float:
     """log(1 + Σ_{j≠k} exp ηⱼ) in row i: given the other classes, class k is binomial with this taken from ψ."""
     top = 0.0
@@ -28,7 +28,7 @@ def _log_others(eta: Floats, k: int, i: int) -> float:
     return top + math.log(total)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def sweep(
     stream: Stream, terms: Terms, design: Design, r: float, x: Floats, factor: Factor, work: Work, kept: Floats
 ) -> bool:

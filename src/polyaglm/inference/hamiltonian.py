@@ -30,7 +30,7 @@ class Reference(NamedTuple):
 POSITION, FORCE, NEW_POSITION, NEW_FORCE, MOMENTUM, PROPOSAL = range(6)  # the rows of a move's `path`
 
 
-@jit()
+@jit(inner=True, inline=True)
 def refit(stream: Stream, design: Design, reference: Reference, work: Work) -> bool:
     """Set the reference's centre and factor for the prior as it now stands."""
     for j in range(len(reference.precision)):
@@ -47,7 +47,7 @@ def refit(stream: Stream, design: Design, reference: Reference, work: Work) -> b
     return True
 
 
-@jit()
+@jit(inner=True, inline=True)
 def log_posterior(
     terms: Terms, design: Design, r: float, x: Floats, gradient: Floats, work: Work, valued: bool
 ) -> float:
@@ -63,7 +63,7 @@ def log_posterior(
     return value
 
 
-@jit()
+@jit(inner=True, inline=True)
 def move(
     stream: Stream,
     terms: Terms,

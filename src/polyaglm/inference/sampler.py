@@ -18,7 +18,7 @@ from polyaglm.inference.hamiltonian import Reference
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans, thread_map
 
-ACCEPTANCE = 0.85
+ACCEPTANCE = 0.88
 MOST_STEPS = 200.0
 
 
@@ -45,7 +45,7 @@ def costs(problem: Problem) -> tuple[float, float]:
     design, n, k = problem.design, problem.rows, problem.outputs
     p, entries = len(design.columns), len(design.values)
     gradient = 400 + n * k * (2.5 + 0.25 * p) + 0.6 * problem.size**2 + 3 * entries
-    draw = 10 if not problem.counts and problem.terms.trials[:1000].max() == 1 else 100
+    draw = 10 if not problem.counts and problem.terms.trials[:1000].max() == 1 else 200
     sweep = 800 + k * (n * (draw + 25 * (k - 1) + 0.06 * p * p) + 0.06 * p**3) + entries * (4 + p)
     return gradient, sweep + (0 if design.iterative is None else 40 * gradient)
 
@@ -92,8 +92,10 @@ def run_chains(
 
     def advance(plan: Plan, count: int, size: int, kept: int) -> tuple[Floats, Floats, Floats, float]:
         """`count` iterations of every chain, in calls short enough for Ctrl-C to be seen."""
-        if start is not None and not problem.grouped:  # sweeps then take about a tenth of the time
-            plan = plan._replace(every=int(np.clip(10 * sweep / (plan.steps * gradient), 2, 100)))
+        if start is not None and problem.design.iterative is None:  # sweeps then take about a twentieth of the time
+            plan = plan._replace(
+                every=int(np.clip(20 * sweep / ((plan.steps + 8 * len(start.theta)) * gradient), 2, 100))
+            )
         out = [np.empty((chains, count, width)) for width in (size, len(running[0].theta), kept)]
         cost = sweep / plan.every + (plan.steps + 5 * len(running[0].theta)) * gradient
         accepted = 0.0

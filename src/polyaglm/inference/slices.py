@@ -26,25 +26,25 @@ from polyaglm.inference.work import Work
 from polyaglm.runtime.jit import Floats, Indices, jit
 
 
-@jit()
+@jit(inner=True)
 def _open(stream: Stream, start: float, value: float, width: float) -> tuple[float, float, float, float]:
     """A slice under `value` (Neal, 2003), without stepping out: its level, its ends and a first point to try."""
     low = start - width * uniform(stream)
     return value + math.log(uniform(stream)), low, low + width, low + width * uniform(stream)
 
 
-@jit()
+@jit(inner=True)
 def _shrink(stream: Stream, start: float, low: float, high: float, tried: float) -> tuple[float, float, float]:
     low, high = (tried, high) if tried < start else (low, tried)
     return low, high, low + (high - low) * uniform(stream)
 
 
-@jit()
+@jit(inner=True)
 def _tune(width: float, jump: float, rate: float) -> float:
-    return width + rate * (min(5.0 * abs(jump), 10.0) - width)
+    return width + rate * (min(9.0 * abs(jump), 12.0) - width)
 
 
-@jit()
+@jit(inner=True, inline=True)
 def _rescale(z: Sparse, values: Floats, group: Indices, change: Floats, u: Floats, du: Floats, work: Work) -> None:
     """du = change · u for each level of a term, and work.omega[:n] = η + Z du."""
     k, first, slot, eta = group[0], group[2], group[4], work.eta[0]
@@ -60,7 +60,7 @@ def _rescale(z: Sparse, values: Floats, group: Indices, change: Floats, u: Float
             work.omega[i] = source[i] + values[e] * du[z.column[e]]
 
 
-@jit(allocates=True)
+@jit(inner=True, inline=True, allocates=True)
 def _update_groups(
     z: Sparse | None,
     stream: Stream,
@@ -119,12 +119,12 @@ def _update_groups(
     return fit
 
 
-@jit()
+@jit(inner=True, inline=True)
 def _log_dispersion(scales: Scales, t: float) -> float:
     return log_positive(scales.priors[-1], t) + log_rising(scales.counts, scales.frequencies, math.exp(t))
 
 
-@jit()
+@jit(inner=True, inline=True)
 def update_scales(
     scales: Scales | None,
     stream: Stream,

@@ -15,7 +15,7 @@ from polyaglm.fit.parts import Gaussian, Spec, Training
 from polyaglm.inference import methods, sites
 from polyaglm.inference.bound import Point
 from polyaglm.inference.sampler import Chains, run_chains
-from polyaglm.inference.svi import Watcher, stochastic
+from polyaglm.inference.svi import stochastic
 from polyaglm.inference.variational import first_state, optimise
 from polyaglm.model.coordinates import Coordinates
 from polyaglm.runtime.jit import Floats
@@ -93,7 +93,6 @@ class BaseModel:
         linear_response: bool = False,
         batch_size: int | None = None,
         step: float | None = None,
-        watch: Watcher | None = None,
     ) -> Fit:
         """Fit a Gaussian to the posterior.
 
@@ -126,7 +125,7 @@ class BaseModel:
                 )
             else:
                 limits = tolerance or 1e-3, max_iterations or 1000
-                optimum = stochastic(problem.in_memory(), rng, batch_size, step, *limits, watch)
+                optimum = stochastic(problem.in_memory(), rng, batch_size, step, *limits)
             info |= {"elbo": optimum.trace[-1], "elbo_trace": optimum.trace, "converged": optimum.converged}
             if chains is not None:
                 notice("a Gaussian is not known to fit this posterior, so a short run of the sampler corrected it.")

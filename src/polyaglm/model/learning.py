@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from polyaglm.algebra.problem import Block, Problem
+from polyaglm.algebra.problem import Block, Problem, extra_covariance
 from polyaglm.data.kernels import Kernel, ProcessEncoder, correlation
 from polyaglm.inference import hyper, sites
-from polyaglm.inference.bound import Point, State, expect, extra_covariance, gram_of, row_moments
+from polyaglm.inference.bound import Point, State, expect, gram_of, row_moments
 from polyaglm.inference.variational import optimise
 from polyaglm.runtime.jit import Floats
 

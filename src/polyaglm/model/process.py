@@ -8,12 +8,11 @@ import numpy as np
 
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.priors import DefaultDispersion
-from polyaglm.algebra.problem import Block, Problem
+from polyaglm.algebra.problem import Block, Problem, extra_covariance
 from polyaglm.data.arrays import ArrayEncoder, as_matrix, transposed
 from polyaglm.data.kernels import Kernel, ProcessEncoder, SquaredExponential, independent
 from polyaglm.data.observed import ArrayData
 from polyaglm.fit.parts import Spec, Training
-from polyaglm.inference.bound import extra_covariance
 from polyaglm.model.assemble import constant_of, likelihood_block, scales_of
 from polyaglm.model.base import BaseModel
 from polyaglm.model.coordinates import Coordinates

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
 from polyaglm.runtime.messages import notice
@@ -23,29 +24,57 @@ def _digest(filename: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources(filename))).hexdigest()[:10]
 
 
-def jit(*, allocates: bool = False, reorder: bool = False, inline: bool = False) -> Callable[[Compiled], Compiled]:
+class _Deferring(Compiler):
+    """Stops at unoptimised LLVM code, which a caller then links in.
+
+    numba would optimise and assemble a function once for itself and again inside each caller, at every depth. For a
+    chain's loop that takes a third longer.
+    """
+
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        library = target.codegen().create_library("inner")
+        optimise = library._optimize_final_module
+
+        def set_aside() -> None:
+            for function in library._final_module.functions:
+                if not function.is_declaration and function.linkage.name == "external":
+                    function.linkage = "linkonce_odr"  # the optimiser drops these at once, since nothing calls them
+            library._shared_module = library._final_module.clone()  # what callers link
+            optimise()
+
+        library._optimize_final_module = set_aside
+        super().__init__(typing, target, library, *rest)
+
+
+def jit(
+    *, inner: bool = False, inline: bool = False, allocates: bool = False, reorder: bool = False, brief: bool = False
+) -> Callable[[Compiled], Compiled]:
     """Compile with numba, without the GIL, and cache on disk.
 
-    allocates: the function makes arrays. The others run without reference counts, which would cost more than a draw.
+    inner: only compiled code calls it. Calling it from Python crashes.
+    inline: paste it into its callers, which spares copying its arguments' many fields.
+    allocates: it makes arrays. The others run without reference counts, which would cost more than a draw.
     reorder: sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-    inline: paste the machine code into its callers.
+    brief: it takes less time than releasing the GIL would.
     """
 
     def decorate(function: Compiled) -> Compiled:
-        # numba names a cache file after the function and watches only that function's own source file.
-        function.__qualname__ += "_" + _digest(function.__code__.co_filename)
         options: dict[str, Any] = {
-            "nogil": True,
             "error_model": "numpy",
             "fastmath": {"reassoc", "contract", "nsz"} if reorder else {"contract"},
             "forceinline": inline,
             "no_cfunc_wrapper": True,
+            "no_cpython_wrapper": inner,
             "_nrt": allocates,
         }
+        if inner:
+            return numba.njit(pipeline_class=_Deferring, **options)(function)
+        # numba names a cache file after the function, and watches only that function's own source file.
+        function.__qualname__ += "_" + _digest(function.__code__.co_filename)
         try:
-            return numba.njit(cache=True, **options)(function)
+            return numba.njit(cache=True, nogil=not brief, **options)(function)
         except RuntimeError:  # nowhere to write a cache
-            return numba.njit(**options)(function)
+            return numba.njit(nogil=not brief, **options)(function)
 
     return decorate
 
@@ -56,7 +85,7 @@ class _Announcer(event.Listener):
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("polyaglm."):
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("polyaglm."):
             self.said = True
             notice("compiling for this machine. It takes up to half a minute, once.")
 

@@ -1,0 +1,6 @@
+"""Fit Ripley's data with a Gaussian process."""
+
+from polyaglm.study.processes import ripley
+from polyaglm.study.stage import run
+
+run(ripley)

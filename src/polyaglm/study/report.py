@@ -1,0 +1,128 @@
+"""An analysis as one self-contained page: diagnostics, estimates, effects, checks, and the two methods compared."""
+
+import base64
+import io
+from html import escape
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.figure import Figure
+
+from polyaglm.fit.effects import MOST_LEVELS
+from polyaglm.fit.fit import Fit
+from polyaglm.study.page import page
+
+MOST_ROWS = 100  # of a table; summary.csv has them all
+MOST_PLOTS = 8
+
+
+def _image(figure: Figure, description: str) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+    plt.close(figure)
+    source, width = base64.b64encode(buffer.getvalue()).decode(), round(figure.get_figwidth() * 88)
+    return f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{source}">'
+
+
+def _table(table: pd.DataFrame) -> str:
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.3g}".rstrip(".")
+
+    formats = {"r_hat": "{:.3f}".format} if "r_hat" in table else None
+    return table.to_html(max_rows=MOST_ROWS, float_format=number, formatters=formats, na_rep="", border=0)
+
+
+def _text(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def _diagnostics(fit: Fit) -> list[str]:
+    table, parts = fit.summary(), [_text(each, "warning") for each in fit.warnings + fit.notes]
+    if "r_hat" not in table:
+        verdict = "converged" if fit.converged else "did not converge"
+        return [
+            _text(f"The approximation ({fit.info['method']}) {verdict}. See below for its accuracy.", "warning"),
+            *parts,
+        ]
+    found = (
+        f"{len(fit.x)} chains of {fit.x.shape[1]:,} draws. The largest R-hat is {table['r_hat'].max():.3f}, and the "
+        f"smallest effective sample size is {table[['ess_bulk', 'ess_tail']].min().min():,.0f}."
+    )
+    parts.append(_text(found) if fit.warnings else _text(f"The chains agree. {found}", "good"))
+    return [*parts, "<details><summary>Traces</summary>", _image(fit.plot.trace(), "Each chain's draws"), "</details>"]
+
+
+def _estimates(fit: Fit) -> list[str]:
+    counts, ratios = fit.spec.response.counts, fit.summary(exponentiate=True).iloc[: len(fit.stacked.fixed), :4]
+    parts = [
+        _text(f"Coefficients on the log {'mean' if counts else 'odds'} scale, with 95% intervals."),
+        _table(fit.summary()),
+    ]
+    if len(ratios := ratios[~ratios.index.str.endswith("Intercept")]):
+        parts += [_text(f"As {'rate' if counts else 'odds'} ratios, for one unit of each predictor:"), _table(ratios)]
+        parts.append(_image(fit.plot.forest(), "Coefficients and their intervals"))
+    for name in dict.fromkeys(term.name for term in fit.spec.encoder.groups):
+        parts += [
+            _text(f"Each {name}'s own data, and the model's estimate for it:"),
+            _image(fit.plot.shrinkage(name), name),
+        ]
+    return parts
+
+
+def _effects(fit: Fit) -> list[str]:
+    scale, table = "expected count" if fit.spec.response.counts else "probability", fit.trained_on().table
+    names = [
+        name for name in fit.predictors if table[name].nunique() <= MOST_LEVELS or table[name].dtype.kind in "fiuM"
+    ]  # type: ignore[index]
+    if not names:
+        return [_text("The model has no predictors to vary.")]
+    plots = [_image(fit.plot.effect(name), f"The effect of {name}") for name in names[:MOST_PLOTS]]
+    return [
+        _text(f"The change in the {scale} when one predictor changes, averaged over the rows."),
+        _table(fit.effects()),
+        *plots,
+    ]
+
+
+def _checks(fit: Fit) -> list[str]:
+    parts = [_text("Observed against predicted. The bars should mostly cross the diagonal.")]
+    parts.append(_image(fit.plot.calibration(), "Calibration"))
+    if not fit.spec.response.classes and fit.spec.response.event is None:
+        parts += [
+            _text("How often each count occurs, in the data and in the model:"),
+            _image(fit.plot.rootogram(), "Rootogram"),
+        ]
+    loo = fit.loo()
+    found = f"Leave-one-out log score: {loo.elpd:,.1f} (standard error {loo.se:,.1f}), with {loo.p_loo:.1f} effective parameters."
+    caution = f"{loo.unreliable} rows sway the fit so much that their scores are unreliable (Pareto k above 0.7)."
+    return [*parts, _text(found), *[_text(caution, "warning")] * bool(loo.unreliable)]
+
+
+def _agreement(fit: Fit, other: Fit) -> list[str]:
+    sampled, approximation = (other, fit) if fit.elbo is not None else (fit, other)
+    exact, rough = sampled.summary(), approximation.summary()
+    table = pd.DataFrame({"sampled mean": exact["mean"], "approximate mean": rough["mean"]})
+    table["difference in sds"], table["ratio of sds"] = (
+        (rough["mean"] - exact["mean"]) / exact["sd"],
+        rough["sd"] / exact["sd"],
+    )
+    return [
+        _text(f"The approximation's method: {approximation.info['method']}."),
+        _table(table[exact["sd"] > 1e-12 * exact["mean"].abs()]),
+    ]
+
+
+def report(name: str, fit: Fit, other: Fit) -> str:
+    sections = {
+        "Diagnostics": _diagnostics(fit),
+        "Estimates": _estimates(fit),
+        "Effects": _effects(fit),
+        "Predictive checks": _checks(fit),
+        "The sampler against the approximation": _agreement(fit, other),
+        "Model": [f"<pre>{escape(fit.spec.describe())}\nseed: {fit.info['seed']}</pre>"],
+    }
+    spec = fit.spec
+    body = [
+        f"<h1>{escape(name)}</h1><p><code>{escape(spec.title)}</code></p>",
+        _text(f"{spec.rows:,} rows; {spec.response.describe()}."),
+    ]
+    return page(name, "\n".join(body + [f"<h2>{title}</h2>\n" + "\n".join(parts) for title, parts in sections.items()]))
