@@ -25,6 +25,8 @@ def _series_pdf(x: float, b: float, c: float) -> float:
         decay *= step
         total += term * (2 * n + b)
         size += abs(term) * (2 * n + b)
+        if size > MOST_CANCELLED * b:  # the sum is at most its first term
+            break
         if abs(term) * (2 * n + b) < 1e-17 * size:
             if size > MOST_CANCELLED * total:
                 break
@@ -164,7 +166,9 @@ def quantile(q: float, b: float, c: float) -> float:
         miss = sign * (tail - goal)
         low, high = (at, high) if miss < 0.0 else (low, at)
         change = -miss * math.exp(tail - log_value(x, b, c, PDF) - at)
-        if abs(change) < 1e-12 or high - low < 1e-14:
+        if abs(change) < 1e-12:
+            return x + x * change
+        if high - low < 1e-14:
             break
         at += max(-2.0, min(2.0, change))
         if not low < at < high:

@@ -1,0 +1,209 @@
+"""What is computed from a fit, and its file."""
+
+from pathlib import Path
+
+import arviz as az
+import h5py
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+import polyaglm as pg
+
+MODELS = {
+    "binomial": ("events ~ bs(age, df=4) + site + scale(years) + poly(years, 2):treated", {"trials": "patients"}),
+    "counts": ("claims ~ age + site + offset(log(years)) + (1 + treated | centre)", {"family": "negative_binomial"}),
+    "classes": ("party ~ cr(age, df=3, constraints='center') + site", {"family": "multinomial"}),
+    "one-vs-each": ("party ~ age", {"family": "one_vs_each"}),
+}
+STORED = Path(__file__).parent / "data"
+
+
+@pytest.fixture(params=[(name, method) for name in MODELS for method in ("sample", "cavi")], ids="-".join)
+def fit(request, trial):
+    formula, options = MODELS[request.param[0]]
+    model = pg.Model(formula, trial, **options)
+    return model.sample(200, seed=0) if request.param[1] == "sample" else model.approximate("cavi", seed=0)
+
+
+def test_tables_have_their_documented_shape(fit, trial):
+    summary, chains = fit.summary(), ["mcse", "ess_bulk", "ess_tail", "r_hat"] * (fit.elbo is None)
+    assert list(summary) == list(fit.group_effects()) == ["mean", "sd", "lower", "upper", *chains]
+    assert list(fit.draws()) == list(summary.index) and fit.draws().index.names == ["chain", "draw"]
+    np.testing.assert_allclose(fit.draws().mean(), summary["mean"], atol=1e-9)
+    np.testing.assert_allclose(fit.draws().std(), summary["sd"], rtol=0.07)
+    assert (fit.summary(0.5)["lower"] > summary["lower"]).all()
+    new = trial.iloc[::-7]
+    predicted = fit.predict(new)
+    assert predicted.index.equals(new.index) and np.all(predicted["lower"] < predicted["mean"])
+    assert fit.predict(trial.iloc[:0]).empty
+    if fit.spec.response.classes:
+        assert list(predicted["mean"]) == ["blue", "green", "red"]
+        np.testing.assert_allclose(predicted["mean"].sum(axis=1), 1)
+
+
+def test_one_row_is_predicted_as_in_the_whole(fit, trial):
+    new = trial.assign(centre=trial.centre.mask(trial.index % 2 == 0, "new " + trial.site))
+    for row in (4, 5):
+        np.testing.assert_allclose(fit.predict(new.iloc[[row]]), fit.predict(new).iloc[[row]], rtol=1e-10)
+    np.testing.assert_allclose(fit.predict(), fit.predict(trial), rtol=1e-9)
+
+
+def test_a_saved_fit_is_the_same(fit, trial, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded, new = pg.load(tmp_path / "fit.nc"), trial.assign(centre="elsewhere", age=trial.age + 5)
+    assert loaded.predict(new).equals(fit.predict(new)) and loaded.summary().equals(fit.summary())
+    assert (loaded.elbo, loaded.spec.describe(), repr(loaded)) == (fit.elbo, fit.spec.describe(), repr(fit))
+    assert [each.name for each in tmp_path.iterdir()] == ["fit.nc"]
+    with pytest.raises(ValueError, match="training rows"):
+        loaded.loo()
+    with pytest.raises(ValueError, match="not fitted from this model"):
+        pg.load(tmp_path / "fit.nc", pg.Model("y ~ age", trial))
+
+
+def test_effects_plots_and_arviz_work_for_every_model(fit):
+    assert np.isfinite(fit.effects()).all().all() and fit.simulate(draws=50, seed=0).shape == (50, 300)
+    figures = [fit.plot.forest(exponentiate=True), fit.plot.effect("age"), fit.plot.calibration(), fit.plot.trace()]
+    figures += [] if fit.spec.response.classes else [fit.plot.rootogram()]
+    figures += [fit.plot.shrinkage()] if fit.spec.encoder.groups else []
+    assert all(figure.axes[0].has_data() for figure in figures)
+    tree = fit.to_arviz()
+    assert az.loo(tree, reff=1.0).elpd == pytest.approx(fit.loo().elpd, abs=1e-6)
+    assert len(az.plot_forest(tree, var_names=list(fit.summary().index[:2]), backend="matplotlib").viz) > 0
+    plt.close("all")
+
+
+def test_predictions_effects_and_log_likelihood_by_hand(trial):
+    fit = pg.Model("claims ~ age + treated + offset(log(years))", trial, "negative_binomial").sample(250, seed=0)
+    a, b, c, r = fit.draws().to_numpy().T[:, :, None]
+
+    def mean(table):
+        return table.years.to_numpy() * np.exp(a + b * table.age.to_numpy() + c * table.treated.to_numpy())
+
+    new = trial.assign(years=7.0)
+    expected = np.column_stack([mean(new).mean(axis=0), *np.quantile(mean(new), [0.1, 0.9], axis=0)])
+    np.testing.assert_allclose(fit.predict(new, 0.8), expected)
+    np.testing.assert_allclose(fit.predict(new, kind="link")["mean"], np.log(mean(new)).mean(axis=0))
+    treated = (mean(trial.assign(treated=1)) - mean(trial.assign(treated=0))).mean()
+    np.testing.assert_allclose(fit.effects()["mean"], [(b * mean(trial)).mean(), treated], rtol=1e-5)
+    np.testing.assert_allclose(fit.contrast("treated", 1, 0)["mean"], [treated, np.exp(c).mean()])
+    assert fit.summary(exponentiate=True).loc["treated", "mean"] == pytest.approx(np.exp(c).mean())
+    pointwise = fit.to_arviz()["log_likelihood"]["claims"].to_numpy().reshape(1000, -1)
+    np.testing.assert_allclose(pointwise, stats.nbinom.logpmf(trial.claims, r, r / (r + mean(trial))))
+    noise = (fit.simulate(seed=0) - mean(trial)) / np.sqrt(mean(trial) + mean(trial) ** 2 / r)
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.015)
+    bounds = fit.predict(trial, kind="outcome")
+    assert trial.claims.between(bounds["lower"], bounds["upper"]).mean() > 0.94
+
+
+def test_a_gaussian_fit_predicts_as_its_draws_do(trial):
+    fit = pg.Model("y ~ age", trial.iloc[:25]).approximate("cavi", seed=0)
+    age = np.array([0.0, 50, 200])
+    values = expit(fit.draws().to_numpy() @ [np.ones(3), age])
+    np.testing.assert_allclose(
+        fit.predict({"age": age}), np.column_stack([values.mean(0), *np.quantile(values, [0.025, 0.975], 0)]), atol=0.03
+    )
+
+
+def test_loo_is_near_refitting_without_each_row(trial):
+    table, options = trial.iloc[:25], {"trials": "patients", "prior": pg.Normal(0, 1)}
+    exact = 0
+    for i, row in table.iterrows():
+        beta = pg.Model("events ~ treated", table.drop(i), **options).sample(seed=i).stacked.x
+        exact += np.log(stats.binom.pmf(row.events, row.patients, expit(beta @ [1, row.treated])).mean())
+    assert pg.Model("events ~ treated", table, **options).sample(seed=0).loo().elpd == pytest.approx(exact, abs=0.25)
+
+
+def test_comparison_prefers_the_true_model_and_needs_the_same_rows(trial):
+    fits = {right: pg.Model(f"events ~ {right}", trial, trials="patients").sample(seed=0) for right in ("years", "age")}
+    table = pg.compare(fits)
+    assert list(table.index) == ["age", "years"] and table["difference"].iloc[1] < -2 * table["difference_se"].iloc[1]
+    with pytest.raises(ValueError, match="same rows"):
+        pg.compare(fits | {"fewer": pg.Model("events ~ age", trial.iloc[1:], trials="patients").sample(seed=0)})
+
+
+def test_known_typical_and_new_groups(trial):
+    fit = pg.Model("events ~ (1 | centre)", trial, trials="patients").sample(seed=0)
+    draws, new = fit.draws(), pd.DataFrame({"centre": ["c3", "x", "x", "z"]})
+    link = fit.predict(new, kind="link")
+    assert link["mean"][0] == pytest.approx(draws["Intercept"].mean() + fit.group_effects().loc["1|centre[c3]", "mean"])
+    population = draws["Intercept"].to_numpy() + draws["sd(1|centre)"].to_numpy() * np.random.default_rng(0).normal(
+        size=(50, 4000)
+    )
+    assert link.iloc[1, 1:].tolist() == pytest.approx(np.quantile(population, [0.025, 0.975]), abs=0.12)
+    assert fit.predict(new[[]], kind="link", groups="typical")["mean"][0] == pytest.approx(draws["Intercept"].mean())
+    outcomes = np.corrcoef(fit.simulate(new.assign(patients=1000), seed=0).T)
+    assert outcomes[1, 2] > 0.95 and abs(outcomes[1, 3]) < 0.25
+
+
+def test_bad_new_data(trial):
+    fit = pg.Model("y ~ age + C(treated) + site", trial).approximate("cavi")
+    for change, message in (
+        ({"site": "d"}, "'site' has the level 'd'"),
+        ({"treated": 2}, "'treated' has the level '2'"),
+        ({"age": np.nan}, "Missing values in 'age'"),
+        ({"age": "old"}, "'age' is 'old'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fit.predict(trial.assign(**change))
+    with pytest.raises(ValueError, match="offset"):
+        pg.Model.from_arrays(trial[["age"]], trial.y, offset=trial.years).approximate("cavi").predict([[1.0]])
+
+
+def test_poor_chains_are_reported_once_with_a_remedy(capsys):
+    fit = pg.Model.from_arrays([[1]], [2], trials=[100_000]).sample(200, 200, seed=0, method="gibbs")
+    assert "R-hat" not in capsys.readouterr().err
+    fit.predict([[1]]), fit.summary()
+    assert capsys.readouterr().err.count("R-hat") == 1 and 'method="auto"' in fit.warnings[0]
+
+
+def test_labels_stay_text(trial):
+    table = trial.assign(site=trial.site.map({"a": "!", "b": "<b>", "c": r"$\bad$"}))
+    fit = pg.Model("y ~ site + (1 | site)", table).sample(100, seed=0)
+    assert "&lt;b&gt;" in fit._repr_html_() and "<b>" not in fit._repr_html_()
+    for figure in (fit.plot.forest(), fit.plot.effect("site"), fit.plot.shrinkage(), fit.plot.trace()):
+        figure.canvas.draw()  # would raise if it were read as mathematics
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["table", "process"])
+def test_version_1_files_still_open(name):
+    """Each file's neighbour holds new rows and what the fit predicted for them when it was saved."""
+    rows, fit = pd.read_csv(STORED / f"version1_{name}.csv"), pg.load(STORED / f"version1_{name}.nc")
+    new = rows if name == "table" else rows[["age", "years"]].to_numpy()
+    np.testing.assert_allclose(fit.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["__import__('os').mkdir('{}')", "np.save('{}', years)", "log(years).tofile('{}')", "scale(years, _state='{}')"],
+)
+def test_a_file_cannot_run_code(code, trial, tmp_path):
+    fit, proof = pg.Model("y ~ log(years)", trial).approximate("cavi"), tmp_path / "proof"
+    state = fit.spec.encoder.state()
+    for part in ("states", "parts"):
+        state[part][code.format(proof)] = state[part].pop("log(years)")
+    state["fixed"][1] = [(code.format(proof), False)]
+    fit.save(tmp_path / "fit.nc")
+    with pytest.raises(ValueError):
+        pg.load(tmp_path / "fit.nc").predict(trial)
+    assert [each.name for each in tmp_path.iterdir()] == ["fit.nc"]
+
+
+def test_other_files_and_failed_saves(trial, tmp_path, monkeypatch):
+    path, fit = tmp_path / "fit.nc", pg.Model("y ~ age", trial).approximate("cavi")
+    path.write_text("precious")
+    with pytest.raises(ValueError, match="not a saved polyaglm fit"):
+        pg.load(path)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("xarray.Dataset.to_netcdf", lambda self, to, **_: (to.write_text("half"), 1 / 0))
+        fit.save(path)
+    assert path.read_text() == "precious" and len(list(tmp_path.iterdir())) == 1
+    fit.save(path)
+    with h5py.File(path, "r+") as stored:
+        stored.attrs["polyaglm_format"] = 2
+    with pytest.raises(ValueError, match="later polyaglm"):
+        pg.load(path)

@@ -1,0 +1,179 @@
+"""The workflow in a folder of its own, on a copy of the package that the tests can edit."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import polyaglm as pg
+from polyaglm.cli import init
+
+TARGETS = ["results/primer/comparison.json", "results/site/2_gibbs.html", "results/analyses/mine/report.html"]
+ENTRY = """
+  mine:
+    data: "data/it's {mine}; $(x).csv"
+    formula: vote ~ `a "b"` + arm
+    family: multinomial
+    prior: {'a "b"': "Normal(0, 1)"}
+    draws: 300
+"""
+DATA = "data/it's {mine}; $(x).csv"
+
+
+class Study:
+    def __init__(self, folder):
+        self.folder = folder
+        self.options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder / "src")}, "text": True}
+
+    def command(self, *arguments):
+        return [sys.executable, "-m", "snakemake", *arguments, "-j4"]
+
+    def run(self, *arguments, fails=False):
+        done = subprocess.run(self.command(*arguments), capture_output=True, **self.options)
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stdout + done.stderr
+
+    def pending(self):
+        return set(re.findall(r"^(?:local)?rule (\w+):", self.run(*TARGETS, "-n"), re.MULTILINE))
+
+    def read(self, name):
+        return (self.folder / name).read_text(encoding="utf-8")
+
+    @contextmanager
+    def edited(self, name, old="\n", new="\n\n"):
+        path, text, before = self.folder / name, self.read(name), (self.folder / name).stat()
+        assert old in text
+        path.write_text(text.replace(old, new, 1), encoding="utf-8")
+        try:
+            yield
+        finally:
+            path.write_text(text, encoding="utf-8")
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a study")
+    init(folder)
+    shutil.copytree(Path(pg.__file__).parent, folder / "src/polyaglm")
+    (folder / "data").mkdir()
+    rows = [(["!", "=1+1", "<b>"][i * i % 7 % 3], i % 11, ["x", "$y$"][i % 2]) for i in range(90)]
+    pd.DataFrame(rows, columns=["vote", 'a "b"', "arm"]).to_csv(folder / DATA, index=False, sep=";")
+    with open(folder / "config/config.yaml", "a", encoding="utf-8") as config:
+        config.write(ENTRY)
+    study = Study(folder)
+    study.run(*TARGETS)
+    return study
+
+
+def test_results_record_their_origin_and_a_second_run_does_nothing(study):
+    found = json.loads(study.read(TARGETS[0]))
+    assert (
+        found["cavi"]["mean"][1] == pytest.approx(0.79937044)
+        and {"mean", "sd"} <= found["gibbs"].keys() & found["exact"].keys()
+    )
+    assert found["provenance"]["settings"]["gibbs"]["seed"] == 1 and "numba" in found["provenance"]["versions"]
+    assert "Nothing to be done" in study.run(*TARGETS)
+    assert "data:image/png" in study.read(TARGETS[1]) and "http" not in study.read(TARGETS[1]).split("</head>")[0]
+
+
+def test_an_analysis_keeps_labels_as_text(study):
+    summary = pd.read_csv(study.folder / "results/analyses/mine/summary.csv", index_col=0)
+    assert "'=1+1~Intercept" in summary.index
+    assert summary["mean"].tolist() == pytest.approx(
+        pg.load(study.folder / "results/analyses/mine/fit.nc").summary()["mean"].tolist()
+    )
+    report = study.read(TARGETS[2])
+    assert "&lt;b&gt;" in report and "<b>" not in report and report.index("Diagnostics") < report.index("Estimates")
+
+
+@pytest.mark.parametrize(
+    ("edit", "rules"),
+    [
+        (["notebooks/2_gibbs.py"], "notebook"),
+        (["src/polyaglm/study/figures.py"], "notebook"),
+        (["src/polyaglm/fit/style.py"], "notebook report"),
+        (["src/polyaglm/study/report.py"], "report"),
+        (["scripts/compare.py"], "compare"),
+        (["config/config.yaml", "tolerance: 1.0e-12", "tolerance: 1.0e-9"], "cavi compare"),
+        (["config/config.yaml", "sweeps: 5000", "sweeps: 3000"], "gibbs compare notebook"),
+        (["config/config.yaml", "draws: 300", "draws: 400"], "analysis report"),
+        ([DATA], "analysis report"),
+        (["src/polyaglm/distribution/strips.py"], "gibbs compare notebook analysis report"),
+        (["src/polyaglm/inference/sites.py"], "cavi verify_identities compare analysis report"),
+    ],
+)
+def test_an_edit_re_runs_what_depends_on_it_and_nothing_else(study, edit, rules):
+    with study.edited(*edit):
+        assert study.pending() == set(rules.split())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("sweeps: 5000", "sweps: 5000", "Did you mean 'sweeps'"),
+        ("sweeps: 5000", "sweeps: many", "primer.gibbs.sweeps"),
+        ("sweeps: 5000", "sweeps: 500", "burn_in"),
+        ("family: multinomial", "familly: multinomial", "Did you mean 'family'"),
+    ],
+)
+def test_a_bad_config_is_named(study, old, new, message):
+    with study.edited("config/config.yaml", old, new):
+        assert message in study.run("-n", fails=True)
+
+
+def test_the_scripts_run_by_hand_and_a_broken_identity_fails(study):
+    def script(name):
+        return subprocess.run([sys.executable, f"scripts/{name}.py"], capture_output=True, **study.options)
+
+    assert "0.82194" in script("compare").stdout
+    with study.edited("src/polyaglm/study/identities.py", "np.log(2) - log_cosh", "np.log(2.001) - log_cosh"):
+        done = script("verify_identities")
+    assert done.returncode and "Identities [1]" in done.stderr and done.stdout.count(" yes ") == 12
+
+
+def test_after_a_kill_the_same_command_recovers_with_the_same_numbers(study):
+    path, before = study.folder / "results/primer/gibbs.json", study.read("results/primer/gibbs.json")
+    path.unlink()
+    with study.edited(
+        "scripts/gibbs.py", "run(gibbs)", f"open({str(path)!r}, 'w').close()\n__import__('time').sleep(600)"
+    ):
+        run = subprocess.Popen(
+            study.command("gibbs"), stderr=subprocess.DEVNULL, start_new_session=True, **study.options
+        )
+        try:
+            while not path.exists() and run.poll() is None:
+                time.sleep(0.1)
+            assert "Another run" in study.run("gibbs", fails=True)
+        finally:
+            os.killpg(run.pid, signal.SIGKILL)
+            run.wait()
+    study.run("gibbs")
+    assert study.read("results/primer/gibbs.json") == before
+
+
+def test_an_edit_deep_in_compiled_code_reaches_the_results(study):
+    before = json.loads(study.read("results/primer/gibbs.json"))["summary"]["sd"][0]
+    with study.edited(
+        "src/polyaglm/distribution/strips.py",
+        "extra_rate * x):\n            return x",
+        "extra_rate * x):\n            return 9 * x",
+    ):
+        study.run("gibbs")
+    assert json.loads(study.read("results/primer/gibbs.json"))["summary"]["sd"][0] < before / 2
+
+
+def test_init_overwrites_nothing(tmp_path):
+    (tmp_path / "Snakefile").write_text("mine")
+    with pytest.raises(SystemExit, match="Snakefile"):
+        init(tmp_path)
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("Snakefile", "mine")]
