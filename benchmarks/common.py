@@ -1,5 +1,6 @@
 """Timing, and the tables that the performance page is made from."""
 
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -9,11 +10,10 @@ import pandas as pd
 TABLES = Path(__file__).parent / "tables"
 
 
-def use_cores(count):
-    """Pin this process and its children. Call it before NumPy or JAX starts its threads."""
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ[name] = str(count)
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])
+def apart(function, *arguments):
+    """The result of a call in a process of its own, so that settings and memory do not carry over."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def timed(function):

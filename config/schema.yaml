@@ -44,7 +44,7 @@ properties:
       <<: *section
       required: [data, formula]
       properties:
-        data: {type: string}
+        data: {type: string, pattern: '^[^{}]+$', description: Snakemake cannot take a path with braces.}
         sheet: {type: string}
         formula: {type: string}
         family: {enum: [binomial, negative_binomial, multinomial, one_vs_each]}

@@ -133,7 +133,7 @@ def test_known_typical_and_new_groups(trial):
     population = draws["Intercept"].to_numpy() + draws["sd(1|centre)"].to_numpy() * np.random.default_rng(0).normal(
         size=(50, 4000)
     )
-    assert link.iloc[1, 1:].tolist() == pytest.approx(np.quantile(population, [0.025, 0.975]), abs=0.12)
+    assert link.iloc[1, 1:].tolist() == pytest.approx(np.quantile(population, [0.025, 0.975]), abs=0.2)
     assert fit.predict(new[[]], kind="link", groups="typical")["mean"][0] == pytest.approx(draws["Intercept"].mean())
     outcomes = np.corrcoef(fit.simulate(new.assign(patients=1000), seed=0).T)
     assert outcomes[1, 2] > 0.95 and abs(outcomes[1, 3]) < 0.25

@@ -20,13 +20,13 @@ from polyaglm.cli import init
 TARGETS = ["results/primer/comparison.json", "results/site/2_gibbs.html", "results/analyses/mine/report.html"]
 ENTRY = """
   mine:
-    data: "data/it's {mine}; $(x).csv"
-    formula: vote ~ `a "b"` + arm
+    data: "data/it's mine; $(x).csv"
+    formula: vote ~ `a "{b}"` + arm
     family: multinomial
-    prior: {'a "b"': "Normal(0, 1)"}
+    prior: {'a "{b}"': "Normal(0, 1)"}
     draws: 300
 """
-DATA = "data/it's {mine}; $(x).csv"
+DATA = "data/it's mine; $(x).csv"
 
 
 class Study:
@@ -67,7 +67,7 @@ def study(tmp_path_factory):
     shutil.copytree(Path(pg.__file__).parent, folder / "src/polyaglm")
     (folder / "data").mkdir()
     rows = [(["!", "=1+1", "<b>"][i * i % 7 % 3], i % 11, ["x", "$y$"][i % 2]) for i in range(90)]
-    pd.DataFrame(rows, columns=["vote", 'a "b"', "arm"]).to_csv(folder / DATA, index=False, sep=";")
+    pd.DataFrame(rows, columns=["vote", 'a "{b}"', "arm"]).to_csv(folder / DATA, index=False, sep=";")
     with open(folder / "config/config.yaml", "a", encoding="utf-8") as config:
         config.write(ENTRY)
     study = Study(folder)

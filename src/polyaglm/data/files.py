@@ -102,6 +102,7 @@ def _table(grid: pd.DataFrame, separator: str, strict: bool) -> pd.DataFrame:
     header = int(full.argmax()) if len(full) else 0
     if len(grid) < header + 2:
         raise ValueError("it needs a header and at least one row under it.")
+    grid = grid.loc[:, filled.loc[keep].iloc[header:].any(axis=0)]
     names = [name.strip() or f"column_{j + 1}" for j, name in enumerate(grid.iloc[header])]
     if sum(pd.Series(names).str.fullmatch(cells.POINTED)) > len(names) / 2:
         raise ValueError(

@@ -20,10 +20,10 @@ from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas, spans, thread_map
 
 
-def _noise(name: str, shape: tuple[int, ...]) -> Floats:
+def _noise(name: str, count: int, width: int) -> Floats:
     """Standard normals that depend on `name` alone, so that a row's prediction does not depend on the others."""
-    half = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(((shape[0] + 1) // 2, *shape[1:]))
-    return np.concatenate([half, -half])[: shape[0]]
+    quantiles = ndtri((np.arange(count) + 0.5) / count)
+    return np.random.default_rng(zlib.crc32(name.encode())).permuted(np.tile(quantiles[:, None], width), axis=0)
 
 
 class Predictor:
@@ -52,11 +52,11 @@ class Predictor:
             effects = draws.x[:, draws.edges[g] + np.where(fresh, 0, codes)[:, None] * k + np.arange(k)]
             for j in np.flatnonzero(fresh):
                 level = term.levels[codes[j]] if codes[j] < len(term.levels) else part.new[codes[j] - len(term.levels)]
-                effects[:, j] = np.einsum("sab,sb->sa", draws.group_roots[g], _noise(f"{g}:{level}", (count, k)))
+                effects[:, j] = np.einsum("sab,sb->sa", draws.group_roots[g], _noise(f"{g}:{level}", count, k))
             for a in range(k):
                 eta += effects[:, :, a].T[where] * part.values[a][:, None]
         if rows.extra is not None:
-            noise = _noise("", (count, len(eta))).T[:, None] if rng is None else rng.standard_normal(eta.shape)
+            noise = _noise("", count, len(eta)).T[:, None] if rng is None else rng.standard_normal(eta.shape)
             eta += np.tensordot(np.linalg.cholesky(extra_covariance(len(eta))), noise, 1) * np.sqrt(rows.extra)[:, None]
         return eta
 

@@ -6,7 +6,7 @@ from polyaglm.fit.parts import Draws, Training
 from polyaglm.runtime.messages import listing
 
 MOST_ENTRIES = 300_000  # of the design, for the linear program; larger ones are tried only along their own mean
-WIDE = 1.5  # a separated row's predictor has a posterior sd above this, under all but very tight priors
+WIDE = 0.8  # a separated row's predictor has a posterior sd above this, under all but very tight priors
 
 
 def separation_note(draws: Draws, training: Training) -> str | None:

@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     every: int = 1  # iterations from one Pólya-gamma sweep to the next
     steps: float = 0.0  # mean gradient steps in a Hamiltonian move; 0 for no such move
     turn: float = math.pi / 2
+    thin: int = 1  # iterations for each stored draw
     rate: float = 0.0  # at which slice widths adapt; 0 after warm-up
 
 
@@ -46,8 +47,8 @@ def _advance(
     """Fill the rows of `out` with x, θ and ω. Returns the summed chances of acceptance, or NaN if Q was singular."""
     x, theta, widths, path = state
     value, accepted = math.nan, 0.0
-    for it in range(len(out[0])):
-        swept = (done + it + 1) % plan.every == 0
+    for step in range(len(out[0]) * plan.thin):
+        it, swept = step // plan.thin, (done + step + 1) % plan.every == 0
         if swept and not sweep(stream, terms, design, dispersion(scales, theta), x, factor, work, out[2][it]):
             return math.nan
         update_scales(scales, stream, terms, design, x, theta, widths, plan.rate, work)
@@ -81,7 +82,7 @@ class Chain:
         self.reference = reference
 
     def advance(self, plan: Plan, xs: Floats, thetas: Floats, omegas: Floats) -> float:
-        """Run an iteration for each row of `xs`, and store there as much of x as fits. Likewise θ and ω."""
+        """Make a draw for each row of `xs`, and store there as much of x as fits. Likewise θ and ω."""
         problem = self.problem
         state = self.x, self.theta, self.widths, np.zeros((6, len(self.x)))
         factor = new_factor(self.design, len(self.design.columns))
@@ -90,5 +91,5 @@ class Chain:
         accepted = _advance(self.stream, *model, *settings, state, factor, new_work(problem), (xs, thetas, omegas))
         if math.isnan(accepted):
             raise ValueError(SINGULAR)
-        self.done += len(xs)
-        return accepted
+        self.done += len(xs) * plan.thin
+        return accepted / plan.thin

@@ -83,7 +83,7 @@ def move(
     """
     z, force, momentum, proposal = path[NEW_POSITION], path[NEW_FORCE], path[MOMENTUM], path[PROPOSAL]
     steps = int(mean_steps + uniform(stream))
-    if uniform(stream) < 0.04:  # now and then go finely, in case the chain sits where the posterior is stiff
+    if uniform(stream) < 0.02:  # now and then go finely, in case the chain sits where the posterior is stiff
         steps *= 4
     angle = min(turn * (0.85 + 0.3 * uniform(stream)) / steps, 1.8)
     sin, cos = math.sin(angle), math.cos(angle)

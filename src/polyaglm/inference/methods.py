@@ -38,8 +38,10 @@ def calibrated(
         return optimum, verdict, None
     problem = problem.in_memory()
     gradient, sweep = costs(problem)
-    draws = int(np.clip(3e8 / (4 * gradient + (3 * sweep if problem.grouped else 0)), 300, 2500))
-    return optimum, verdict, run_chains(problem, _start(problem, optimum.point), draws, min(WARMUP, draws // 2), 4, rng)
+    affordable = 1e8 / (4 * gradient + (sweep if problem.grouped else 0))  # iterations of each chain
+    draws, thin = int(np.clip(affordable, 500 if affordable > 20 else 250, 2500)), int(np.clip(affordable / 2500, 1, 4))
+    start = _start(problem, optimum.point)
+    return optimum, verdict, run_chains(problem, start, draws, min(WARMUP, draws // 3), 4, rng, thin=thin)
 
 
 def with_linear_response(problem: Problem, point: Point) -> Point:

@@ -76,6 +76,15 @@ def _retune(plan: Plan, accepted: float, xs: Floats, start: Start) -> Plan:
     return plan._replace(steps=float(np.clip(turn / step, 1, MOST_STEPS)), turn=turn)
 
 
+def _thinning(thetas: Floats, cost: float) -> int:
+    """Iterations for each draw, so that group sds keep a correlation of about ½ at most, while that is cheap."""
+    if thetas.shape[1] < 20:
+        return 1
+    jumps = (np.diff(thetas, axis=1) ** 2).mean(axis=(0, 1)) + 1e-12
+    slowest = (thetas.var(axis=(0, 1)) / jumps).max()  # 1 / (2 (1 − correlation))
+    return int(np.clip(round(slowest), 1, min(8, 1 + 2e6 // cost)))
+
+
 def run_chains(
     problem: Problem,
     start: Start | None,
@@ -84,6 +93,7 @@ def run_chains(
     chains: int,
     rng: np.random.Generator,
     keep_omega: bool = False,
+    thin: int = 1,
 ) -> Chains:
     """Plain Gibbs if `start` is None; otherwise sweeps and Hamiltonian moves, tuned in warm-up."""
     running = [_new_chain(problem, start, rng) for _ in range(chains)]
@@ -98,7 +108,7 @@ def run_chains(
             )
         out = [np.empty((chains, count, width)) for width in (size, len(running[0].theta), kept)]
         cost = sweep / plan.every + (plan.steps + 5 * len(running[0].theta)) * gradient
-        accepted = 0.0
+        accepted, cost = 0.0, cost * plan.thin
         for span in spans(count, int(2e8 / cost)):
 
             def one(c: int, span: slice = span) -> float:
@@ -112,10 +122,13 @@ def run_chains(
     with progress:
         plan = Plan(steps=0.0 if start is None else 2.0, rate=0.05)
         for count in np.diff(np.round(warmup * np.array([0, 0.05, 0.1, 0.18, 0.3, 0.6, 1]))).astype(int):
-            xs, _, _, accepted = advance(plan, int(count), problem.size, 0)
+            xs, thetas, _, accepted = advance(plan, int(count), problem.size, 0)
             if start is not None and count:
                 plan = _retune(plan, accepted, xs, start)
+        if start is not None and problem.grouped:
+            thin = max(thin, _thinning(thetas, sweep + plan.steps * gradient))
+        plan = plan._replace(rate=0.0, thin=thin)
         kept = problem.terms.events.size if keep_omega else 0
-        xs, thetas, omegas, accepted = advance(plan._replace(rate=0.0), draws, len(problem.design.mean), kept)
-    tuned = {} if start is None else {"steps": plan.steps, "turn": plan.turn, "acceptance": accepted}
+        xs, thetas, omegas, accepted = advance(plan, draws, len(problem.design.mean), kept)
+    tuned = {} if start is None else {"steps": plan.steps, "turn": plan.turn, "thin": plan.thin, "acceptance": accepted}
     return Chains(xs, thetas, omegas, {"warmup": warmup, **tuned})

@@ -145,8 +145,7 @@ class BaseModel:
         blind = replace(problem, terms=problem.terms.scaled(0.0), scales=scales)
         rng, thin = np.random.default_rng(seed := _seed(seed)), 1 if scales is None else 5
         with serial_blas():
-            run = run_chains(blind, None, draws * thin, 0 if scales is None else 100, 1, rng)
-            run = replace(run, x=run.x[:, ::thin].copy(), theta=run.theta[:, ::thin])
+            run = run_chains(blind, None, draws, 0 if scales is None else 100, 1, rng, thin=thin)
             return self._sampled(run, rng, {"method": "prior", "seed": seed})
 
     def _to_user(self, x: Floats, rng: np.random.Generator | None) -> Floats:
