@@ -1,7 +1,6 @@
 """Timing, and the tables that the performance page is made from."""
 
 import multiprocessing
-import os
 import time
 from pathlib import Path
 

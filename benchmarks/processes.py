@@ -11,7 +11,7 @@ import polyaglm as pg
 from polyaglm.study.datasets import CASES, flights
 from polyaglm.study.processes import log_loss
 
-INDUCING, BATCH, STEPS, RATES = 100, 1000, 3000, (0.01, 0.03)
+INDUCING, BATCH, STEPS, RATES = 100, 1000, 10_000, (0.03, 0.1)
 
 
 def ours(X, y, X_test, **options):
@@ -29,7 +29,10 @@ def wells():
         "scikit-learn": lambda: GaussianProcessClassifier(1.0 * RBF()).fit(X, y).predict_proba(X_test)[:, 1],
     }
     found = {name: timed(run) for name, run in runs.items()}
-    return [{"data": "wells", "method": name, "seconds": t, "test log loss": log_loss(y_test, p)} for name, (t, p) in found.items()]
+    return [
+        {"data": "wells", "method": name, "seconds": t, "test log loss": log_loss(y_test, p)}
+        for name, (t, p) in found.items()
+    ]
 
 
 def svgp(X, y, X_test, y_test, rate):
@@ -40,6 +43,7 @@ def svgp(X, y, X_test, y_test, rate):
     import jax
     import optax
     import paramax
+    from gpjax.fit import get_batch
     from sklearn.cluster import KMeans
 
     jax.config.update("jax_enable_x64", True)
@@ -48,12 +52,15 @@ def svgp(X, y, X_test, y_test, rate):
     posterior = gpx.gps.Prior(mean_function=gpx.mean_functions.Constant(), kernel=kernel) * gpx.likelihoods.Bernoulli()
     points = KMeans(INDUCING, random_state=0).fit(X[::20]).cluster_centers_
     q = gpx.variational_families.WhitenedVariationalGaussian(posterior, inducing_inputs=jax.numpy.array(points))
-    optimiser, data = optax.adam(optax.cosine_decay_schedule(rate, STEPS)), gpx.Dataset(X, y[:, None])
+    optimiser, data = (
+        optax.adam(optax.cosine_decay_schedule(rate, STEPS)),
+        gpx.Dataset(jax.numpy.array(X), jax.numpy.array(y[:, None])),
+    )
     q, static = eqx.partition(q, eqx.is_inexact_array)
 
     def step(carried, key):
         q, state = carried
-        batch = gpx.fit.__globals__["get_batch"](data, BATCH, key)
+        batch = get_batch(data, BATCH, key)
         gradient = jax.grad(lambda q: -gpx.objectives.elbo(paramax.unwrap(eqx.combine(q, static)), batch))(q)
         updates, state = optimiser.update(gradient, state)
         return (optax.apply_updates(q, updates), state), None
@@ -74,8 +81,18 @@ def large():
     seconds, p = timed(lambda: ours(X, y, X_test, inducing=INDUCING))
     rows = [{"data": "flights", "method": "polyaglm", "seconds": seconds, "test log loss": log_loss(y_test, p)}]
     for rate in RATES:
-        *_, (spent, loss) = svgp(X, y, X_test, y_test, rate)
-        rows.append({"data": "flights", "method": f"GPJax, rate {rate}", "seconds": spent, "test log loss": loss})
+        trace = list(svgp(X, y, X_test, y_test, rate))
+        spent, loss = trace[-1]
+        matched = next((t for t, each in trace if each <= rows[0]["test log loss"]), None)
+        rows.append(
+            {
+                "data": "flights",
+                "method": f"GPJax, rate {rate}",
+                "seconds": spent,
+                "test log loss": loss,
+                "seconds to match polyaglm": matched,
+            }
+        )
     return rows
 
 

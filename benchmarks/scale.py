@@ -21,7 +21,7 @@ def simulated(n, p=20):
     X += X[:, :1].copy()
     X *= np.sqrt(0.5)
     X[:, 0] = 1
-    return X, (rng.random(n) < expit(X @ np.r_[-4.3, np.random.default_rng(1).normal(0, 0.25, p - 1)])).astype(float)
+    return X, (rng.random(n) < expit(X @ np.r_[-4.0, np.random.default_rng(1).normal(0, 0.25, p - 1)])).astype(float)
 
 
 def real():
@@ -53,9 +53,14 @@ def against_scikit_learn():
 
     rows = []
     for name, (X, y) in {"1,000,000 by 20": simulated(10**6), "flights, 327,346 by 17": real()}.items():
-        solvers = [LogisticRegression(solver=each, tol=1e-8, C=6.25, max_iter=1000, fit_intercept=False) for each in ("lbfgs", "newton-cholesky")]
+        solvers = [
+            LogisticRegression(solver=each, tol=1e-8, max_iter=1000, fit_intercept=False)
+            for each in ("lbfgs", "newton-cholesky")
+        ]
         ours, *theirs = fastest([partial(approximate, X, y), *(partial(each.fit, X, y) for each in solvers)], 3)
-        rows.append({"data": name, "polyaglm": "approximate()", "s": ours, "peer": "scikit-learn's best", "peer s": min(theirs)})
+        rows.append(
+            {"data": name, "polyaglm": "approximate()", "s": ours, "peer": "scikit-learn's best", "peer s": min(theirs)}
+        )
     X, y = simulated(10**6)
     (ours,), (theirs, mean) = fastest([partial(approximate, X, y, "cavi")], 2), timed(partial(numpy_cavi, X, y))
     assert np.allclose(approximate(X, y, "cavi").summary()["mean"], mean, atol=1e-5)
@@ -73,7 +78,10 @@ def against_nuts():
         "NumPyro dense, 32-bit": peers.numpyro_sampler(model, draws, dense=True, bits=32, warmup=150, chains=1),
     }
     found = {name: timed(partial(run, 1)) for name, run in runs.items()}
-    record("large_sampling", [{"sampler": k, "seconds": t, "ESS per second": least_ess(x) / t} for k, (t, x) in found.items()])
+    record(
+        "large_sampling",
+        [{"sampler": k, "seconds": t, "ESS per second": least_ess(x) / t} for k, (t, x) in found.items()],
+    )
 
 
 def two_cores():
@@ -123,13 +131,19 @@ def groups(n, count):
     seconds, fit = timed(partial(model.sample, 200, chains=1, seed=0))
     with open("/proc/self/status") as status:
         resident = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1e3
-    found = {"sweep ms": 1e3 * sweep, "default iteration ms": 1e3 * seconds / 450, "process MB less draws": resident - fit.x.nbytes / 1e6}
+    found = {
+        "sweep ms": 1e3 * sweep,
+        "default iteration ms": 1e3 * seconds / 450,
+        "process MB less draws": resident - fit.x.nbytes / 1e6,
+    }
     return {"rows": f"{n:,}", "groups": f"{count:,}"} | found
 
 
 def shapes():
     rng, rows = np.random.default_rng(0), []
-    thin = sparse.random_array((100_000, 10_000), density=0.001, rng=rng, format="csr", data_sampler=lambda size: np.ones(size))
+    thin = sparse.random_array(
+        (100_000, 10_000), density=0.001, rng=rng, format="csr", data_sampler=lambda size: np.ones(size)
+    )
     for name, X in (("100,000 by 10,000 sparse", thin), ("200 by 5,000 dense", rng.normal(size=(200, 5000)) / 30)):
         y = rng.random(X.shape[0]) < expit(X @ rng.normal(0, 0.5, X.shape[1]))
         model = pg.Model.from_arrays(X, y, prior=pg.Normal(0, 0.5))
@@ -137,7 +151,9 @@ def shapes():
         seconds, most, fit = peak(partial(model.sample, 250, 100, 1, 0))
         row = {"data": name, "250 draws s": seconds, "MB less draws": most - fit.x.nbytes / 1e6}
         lag = [np.corrcoef(each[1:], each[:-1])[0, 1] for each in fit.x[0].T[::20]]
-        rows.append(row | {"mean lag-1 correlation": np.mean(lag), "CAVI s": timed(partial(model.approximate, "cavi"))[0]})
+        rows.append(
+            row | {"mean lag-1 correlation": np.mean(lag), "CAVI s": timed(partial(model.approximate, "cavi"))[0]}
+        )
     record("shapes", rows)
 
 
@@ -145,7 +161,9 @@ JOBS = {
     "large": against_scikit_learn,
     "large_sampling": against_nuts,
     "growth": lambda: record("growth", [apart(growth, n) for n in (10**6, 3 * 10**6, 10**7)]),
-    "groups": lambda: record("groups", [apart(groups, *each) for each in ((50_000, 7500), (200_000, 7500), (200_000, 30_000))]),
+    "groups": lambda: record(
+        "groups", [apart(groups, *each) for each in ((50_000, 7500), (200_000, 7500), (200_000, 30_000))]
+    ),
     "shapes": shapes,
 }
 

@@ -10,14 +10,18 @@ from common import fastest, record, timed
 
 from polyaglm.study.datasets import CASES
 
-READ = "import pandas as pd; data = pd.read_csv('wells.csv'); formula = 'switch ~ arsenic + distance + education + association'\n"
+READ = """import pandas as pd
+data, formula = pd.read_csv("wells.csv"), "switch ~ arsenic + distance + education + association"
+"""
 PROGRAMS = {
     "polyaglm": "import polyaglm as pg; print(pg.Model(formula, data, prior=pg.Normal(0, 2.5)).sample().summary())",
     "NumPyro": """
 import os, jax, numpyro
 numpyro.set_host_device_count(4)
-jax.config.update("jax_compilation_cache_dir", "jax"); jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-X = data[["arsenic", "distance", "education"]].assign(one=1, association=data.association == "yes").to_numpy(float).T.copy()
+jax.config.update("jax_compilation_cache_dir", "jax")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+X = data[["arsenic", "distance", "education"]].assign(one=1, association=data.association == "yes")
+X = X.to_numpy(float).T.copy()
 y = (data.switch == "yes").to_numpy(float)
 def model():
     eta = numpyro.sample("beta", numpyro.distributions.Normal(0, 2.5).expand([5])) @ X
@@ -40,5 +44,10 @@ if __name__ == "__main__":
             subprocess.run(command, cwd=folder, env=os.environ | settings, check=True, capture_output=True)
 
         times = dict(zip(PROGRAMS, fastest([partial(start, name) for name in PROGRAMS], 2), strict=True))
-        times["polyaglm's first run, compiling"] = timed(partial(start, "polyaglm", NUMBA_CACHE_DIR=f"{folder}/cold"))[0]
-    record("startup", [{"program": name, "seconds": t, "over polyaglm's": t / times["polyaglm"]} for name, t in times.items()])
+        times["polyaglm's first run, compiling"] = timed(partial(start, "polyaglm", NUMBA_CACHE_DIR=f"{folder}/cold"))[
+            0
+        ]
+    record(
+        "startup",
+        [{"program": name, "seconds": t, "over polyaglm's": t / times["polyaglm"]} for name, t in times.items()],
+    )

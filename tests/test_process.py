@@ -90,6 +90,16 @@ def test_every_family_fits_saves_and_ignores_units(y, family, trial, tmp_path):
     assert np.all(fit.predict(X * 50)["lower"] < fit.predict(X * 50)["upper"])
 
 
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
+def test_on_many_rows_batches_learn_the_function_and_which_input_matters(family, rng):
+    X = rng.uniform(-3, 3, (12_000, 2))
+    f = np.sin(2 * X[:, 0])
+    y = rng.binomial(1, expit(f)) if family == "binomial" else rng.negative_binomial(8, 8 / (8 + np.exp(f)))
+    model = pg.GaussianProcess(X, y, family, inducing=20)
+    assert model.kernel.length_scale[1] > 4 * model.kernel.length_scale[0]
+    assert np.std(model.approximate(seed=0).predict(X, kind="link")["mean"] - f) < 0.1
+
+
 def test_refusals(rng):
     X = rng.random((50_000, 2))
     with pytest.raises(ValueError, match="inducing=300"):

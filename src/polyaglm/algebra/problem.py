@@ -30,11 +30,15 @@ class Block(NamedTuple):
         """Spans that fit in cache, or for wide columns are long enough for BLAS."""
         return spans(self.columns.shape[1], max(1024, 120_000 // (len(self.columns) + 8)))
 
-    def subsample(self, share: float, rng: np.random.Generator) -> "Block":
-        """About `share` of the rows, weighted to stand for all. Rows with the rarer outcome are kept more often."""
+    def chances(self, share: float) -> Floats:
+        """Each row's chance of being in a subsample of about this share. The rarer outcome's rows have more."""
         some = self.terms.events.any(axis=0)
         rare = some if some.mean() < 0.5 else ~some
-        chance = np.where(rare, np.clip(share / max(2 * rare.mean(), 1e-12), share, 1.0), share)
+        return np.where(rare, np.clip(share / max(2 * rare.mean(), 1e-12), share, 1.0), share)
+
+    def subsample(self, share: float, rng: np.random.Generator) -> "Block":
+        """About `share` of the rows, weighted to stand for all."""
+        chance = self.chances(share)
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         block = self.take(rows)
         return block._replace(terms=block.terms.scaled(1 / chance[rows]))

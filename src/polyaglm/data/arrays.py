@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import sparse
 
 from polyaglm.data import columns
+from polyaglm.data.columns import LARGEST
 from polyaglm.data.rows import GroupTerm, Rows
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.limits import MOST_COLUMNS, check_room
 from polyaglm.runtime.threads import spans, thread_map
 
@@ -40,6 +41,21 @@ def _bad_entry(row: int, column: int, value: float) -> ValueError:
     return ValueError(f"X must be finite and below 1e100, but row {row} of column x{column} is {kind}.")
 
 
+@jit()
+def _transpose(part: Floats, start: int, out: Floats) -> bool:
+    """Copy rows into columns of `out` from `start` on. False if an entry is not finite, or is too large."""
+    bad = 0
+    for lo in range(0, len(part), 128):
+        tile = part[lo : lo + 128]
+        for j in range(len(out)):
+            column = out[j, start + lo :]
+            for i in range(len(tile)):
+                column[i] = tile[i, j]
+            for i in range(len(tile)):
+                bad += not abs(column[i]) < LARGEST
+    return bad == 0
+
+
 def transposed(matrix: Any) -> Floats:
     """A checked (p, n) copy, made in pieces that fit in cache."""
     n, p = matrix.shape
@@ -47,17 +63,16 @@ def transposed(matrix: Any) -> Floats:
     matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
     if matrix.dtype.kind not in "fiub":
         return np.array([columns.numbers(pd.Series(each, name=f"x{j}")) for j, each in enumerate(matrix.T)])
-    out, step = np.empty((p, n)), max(64, 16_000 // max(p, 1))
+    out = np.empty((p, n))
 
     def copy(span: slice) -> None:
-        for lo in range(span.start, span.stop, step):
-            part = matrix[lo : lo + step]
-            if part.size and not -columns.LARGEST < float(part.min()) <= float(part.max()) < columns.LARGEST:
-                row, column = np.argwhere(~(np.abs(part.astype(float)) < columns.LARGEST))[0]
-                raise _bad_entry(lo + row, column, part[row, column])
-            out[:, lo : lo + step] = part.T
+        part = np.ascontiguousarray(matrix[span], dtype=float).view()
+        part.flags.writeable = False  # one compiled version then serves every input
+        if not _transpose(part, span.start, out):
+            row, column = np.argwhere(~(np.abs(part) < LARGEST))[0]
+            raise _bad_entry(span.start + row, column, part[row, column])
 
-    list(thread_map(copy, spans(n, 64 * step)))
+    list(thread_map(copy, spans(n, max(64, 500_000 // max(p, 1)))))
     return out
 
 
@@ -84,6 +99,6 @@ class ArrayEncoder:
         matrix = sparse.csr_array(matrix, dtype=float, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        for at in np.flatnonzero(~(np.abs(matrix.data) < columns.LARGEST))[:1]:
+        for at in np.flatnonzero(~(np.abs(matrix.data) < LARGEST))[:1]:
             raise _bad_entry(int(np.searchsorted(matrix.indptr, at, "right")) - 1, matrix.indices[at], matrix.data[at])
         return Rows(np.empty((0, n)), offsets, matrix)

@@ -1,16 +1,17 @@
 """Stationary kernels, and the design that a Gaussian process makes with inducing points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpstrf, dtrtri
 
+from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.arrays import ArrayEncoder
 from polyaglm.data.rows import GroupTerm, Rows
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.threads import spans, thread_map
 
 RANK_TOLERANCE = 1e-10  # an inducing point that adds less than this share of the variance is left out
@@ -50,13 +51,25 @@ def Matern(
     return Kernel(nu, length_scale, sd, per_input)
 
 
+@jit()
+def _squared_exponential(a: Floats, b: Floats, out: Floats) -> None:
+    for j in range(len(out)):
+        row = out[j]
+        for i in range(row.size):
+            row[i] = 0.0
+        for k in range(len(a)):
+            at, others = a[k, j], b[k]
+            for i in range(row.size):
+                row[i] -= 0.5 * (others[i] - at) ** 2
+        for i in range(row.size):
+            row[i] = exp_negative(row[i] if row[i] > -200.0 else -200.0)  # products of smaller ones would be slow
+
+
 def correlation(nu: float, a: Floats, b: Floats) -> tuple[Floats, Floats]:
     """f and −2 ∂f/∂r², each (m, n), for points (d, m) and (d, n) already divided by their length scales."""
     if nu == np.inf:
-        value = a.T @ b
-        value -= 0.5 * (a * a).sum(axis=0)[:, None]
-        value -= 0.5 * (b * b).sum(axis=0)
-        np.exp(np.clip(value, -200, 0, out=value), out=value)
+        value = np.empty((a.shape[1], b.shape[1]))
+        _squared_exponential(np.ascontiguousarray(a), np.ascontiguousarray(b), value)
         return value, value
     from scipy.spatial.distance import cdist
 
@@ -100,16 +113,19 @@ class ProcessEncoder:
         own = ("nu", "sd", "origin", "scales", "points", "root", "intercept")
         return {name: getattr(self, name) for name in own} | {"has_offset": self.inputs.has_offset}
 
+    @cached_property
+    def inverse(self) -> Floats:
+        return dtrtri(self.root, lower=True)[0]
+
     def standardised(self, inputs: Floats) -> Floats:
         return (inputs - self.origin[:, None]) / self.scales[:, None]
 
     def features(self, inputs: Floats, offset: Floats) -> Rows:
         out, extra = np.empty((len(self.names), len(offset))), np.empty(len(offset))
-        inverse = solve_triangular(self.root, np.eye(len(self.root)), lower=True, check_finite=False)
         out[: self.intercept] = 1.0
 
         def fill(span: slice) -> None:
-            part = inverse @ correlation(self.nu, self.points, self.standardised(inputs[:, span]))[0]
+            part = self.inverse @ correlation(self.nu, self.points, self.standardised(inputs[:, span]))[0]
             out[self.intercept :, span] = self.sd * part
             extra[span] = self.sd**2 * np.maximum(1 - np.einsum("ji,ji->i", part, part), 0)
 

@@ -20,8 +20,8 @@ _SCALARS, _FLOAT = frozenset([float, int, np.float64]), np.dtype(np.float64)
 
 @jit(inner=True)
 def matched_parts(c: float) -> tuple[float, float, float, float]:
-    """Per unit b: the first gamma's scale 1/d₁, then the shift, mean and relative variance of an inverse Gaussian that has the
-    first three cumulants of the other terms."""
+    """Per unit b: the first gamma's scale 1/d₁, then the shift, mean and relative variance of an inverse
+    Gaussian that has the first three cumulants of the other terms."""
     first = 1.0 / (HALF_PI2 + 0.5 * c * c)
     u = max(0.5 * c, 1e-9)
     t = math.tanh(u)
@@ -168,7 +168,7 @@ def _result_shape(b: Floats, c: Floats, size: Any, out: Any) -> tuple[int, ...]:
         return shape
     if out is not None and not (isinstance(out, np.ndarray) and out.dtype.kind == "f" and out.flags.writeable):
         raise ValueError("out must be a writable NumPy array of floats.")
-    wanted = out.shape if size is None else np.broadcast_shapes(size)
+    wanted = np.shape(out) if size is None else np.broadcast_shapes(size)
     if out is not None and out.shape != wanted:
         raise ValueError(f"size {wanted} differs from out's shape {out.shape}.")
     if len(shape) > len(wanted) or any(n not in (1, m) for n, m in zip(shape[::-1], wanted[::-1], strict=False)):

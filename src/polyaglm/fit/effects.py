@@ -31,7 +31,7 @@ class Averager:
             raise unknown("predictor", variable, self.variables)
         return self.table[variable]
 
-    def average(self, variable: str, values: Any) -> Floats:
+    def average(self, variable: str, values: Any) -> Any:
         """Draws (outputs, S) of the mean prediction with `variable` set to `values`."""
         self._column(variable)
         changed = self.table.copy(deep=False)
@@ -50,7 +50,10 @@ class Averager:
 
     def grid(self, variable: str) -> list[Any]:
         values = self.levels(variable)
-        return values or np.linspace(*np.quantile(columns.numbers(self.table[variable]), [0.01, 0.99]), 15).tolist()
+        if values is None:
+            low, high = np.quantile(columns.numbers(self.table[variable]), [0.01, 0.99])
+            values = np.linspace(low, high, 15).tolist()
+        return values
 
     def effects(self, variable: str) -> dict[str, Floats]:
         """Each level against the reference, or the slope per unit by a central difference."""

@@ -58,8 +58,9 @@ class Fit:
 
     def _repr_html_(self) -> str:
         remarks = "".join(f"<p>{html.escape(each)}</p>" for each in self.notes + self.warnings)
-        table = self._shown().to_html(max_rows=60, classes="tex2jax_ignore mathjax_ignore")
-        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(self._heading())}</pre>{table}{remarks}</div>'
+        table = self._shown().to_html(max_rows=60)
+        heading = f"<pre>{html.escape(self._heading())}</pre>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}{remarks}</div>'
 
     def _heading(self) -> str:
         size = (
@@ -173,8 +174,8 @@ class Fit:
     ) -> pd.DataFrame:
         """`mean`, `lower` and `upper` for each row of `new`, or of the training data.
 
-        kind: "mean" for the probability or expected count, "link" for the linear predictor, or "outcome" for a new count.
-        groups: "known" uses each row's group and draws those not seen; "typical" sets group effects to 0; "new" draws all.
+        kind: "mean" (the probability or expected count), "link" (the linear predictor) or "outcome" (a new count).
+        groups: "known" uses each row's group and draws unseen ones; "typical" sets effects to 0; "new" draws all.
         offset: the new rows' offset, for a model built from arrays.
         """
         if kind not in ("mean", "link", "outcome"):
@@ -221,7 +222,7 @@ class Fit:
     def _averager(self, data: Any, groups: str) -> Averager:
         encoder, predictor = self.spec.encoder, self._predictor(groups, 1000)
         if isinstance(encoder, TableEncoder):
-            table = self.trained_on().table if data is None else columns.as_table(data)
+            table: Any = self.trained_on().table if data is None else columns.as_table(data)
             return Averager(
                 predictor, table, self.trained_on().outcome.frequency if data is None else np.ones(len(table)), None
             )
@@ -268,7 +269,7 @@ class Fit:
         return Plots(self)
 
     def to_arviz(self, pointwise: bool | None = None) -> Any:
-        """An xarray DataTree. `pointwise` adds the log-likelihood and predictive draws; by default, if they are small."""
+        """An xarray DataTree. `pointwise` adds the log-likelihood and predictive draws: by default, if small."""
         from polyaglm.fit.export import to_arviz
 
         return to_arviz(self, pointwise)

@@ -85,9 +85,7 @@ def loo(predictor: Predictor, training: Training) -> Loo:
         pd.DataFrame({"elpd": elpd, "pareto_k": k, "weight": weights}, index), float((inside - elpd) @ weights)
     )
     if result.unreliable:
-        notice(
-            f"{result.unreliable} rows have Pareto k above 0.7: each sways the fit so much that its LOO score is unreliable."
-        )
+        notice(f"{result.unreliable} rows have Pareto k above 0.7: they sway the fit too much for LOO to be reliable.")
     return result
 
 

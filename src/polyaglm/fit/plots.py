@@ -73,7 +73,7 @@ class Plots:
         figure, axes = plt.subplots(figsize=(4.4, 3.0))
         for k, label in enumerate(classes or [None]):
             part = table.xs(label, level=1) if classes else table
-            style = {"color": f"C{k}", "label": f" {label}"}
+            style: dict[str, Any] = {"color": f"C{k}", "label": f" {label}"}
             if len(part) > 8 and pd.api.types.is_float_dtype(part.index):
                 axes.plot(part.index, part["mean"], **style)
                 axes.fill_between(part.index, part["lower"], part["upper"], color=f"C{k}", alpha=0.2, lw=0)
@@ -176,7 +176,7 @@ class Plots:
             axes, summarise(pd.Index(places), np.array([fitted(j) for j in shown]).T, 0.95), places, label="model"
         )
         axes.plot(places, own[shown], "x", color=ORANGE, label="the group's own data")
-        axes.axhline(own @ totals / totals.sum(), color=GREY, lw=0.8, label="all groups")
+        axes.axhline(float(own @ totals / totals.sum()), color=GREY, lw=0.8, label="all groups")
         axes.set_xticks(places, [term.levels[j] for j in shown], rotation=90, fontsize=9 if len(shown) < 30 else 6)
         axes.set(xlabel=term.name, ylabel="mean count" if self._response.counts else "probability")
         axes.legend()

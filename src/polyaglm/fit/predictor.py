@@ -97,7 +97,7 @@ def _summarised(values: Floats, level: float) -> Floats:
 
 def _in_closed_form(gaussian: Gaussian, rows: Rows, level: float, kind: str, counts: bool) -> Floats:
     mean = gaussian.mean @ rows.columns + rows.offset
-    variance = ((gaussian.root @ rows.columns) ** 2).sum(axis=0) + (0 if rows.extra is None else rows.extra)
+    variance = ((np.asarray(gaussian.root) @ rows.columns) ** 2).sum(axis=0) + (0 if rows.extra is None else rows.extra)
     sd = np.sqrt(variance)
     lower, upper = (mean + ndtri(q) * sd for q in tails(level))
     if kind == "link":

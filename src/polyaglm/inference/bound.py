@@ -142,6 +142,16 @@ def newton_step(design: Design, mean: Floats, gradient: Floats, weights: Floats,
     return step
 
 
+def stepped(problem: Problem, point: Point) -> Point:
+    """The point at the target, without a pass: for a last, small step of a dense model. The ELBO is quadratic there."""
+    state, target = point.state, point.target
+    factor = factor_of(problem.design, target.gram, target.weights)
+    inverse, step = invert(factor), target.mean - state.mean
+    gain = 0.5 * step @ (target.gram + problem.design.precision) @ step
+    gain += 0.25 * np.square(inverse @ (target.gram - state.gram) @ inverse.T).sum()
+    return Point(target, factor, inverse, np.linalg.norm(inverse, axis=0), float(point.elbo + gain), point.sums, target)
+
+
 def _sparse_pass(
     problem: Problem, design: Design, sites: Sites, state: State, factor: Factor, inverse: Floats
 ) -> tuple[Sums, Floats, Floats, Floats, float]:

@@ -29,7 +29,7 @@ def _weighted_gram(nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, 
     return (gram_of(block.columns, curvature * np.einsum("kki->i", cov)),)
 
 
-def _log_likelihoods(draws: Floats, rs: Floats, block: Block) -> tuple[Floats]:
+def _log_likelihoods(draws: Floats, rs: Floats, block: Block) -> tuple[Any]:
     coefficients = draws.reshape(len(draws), len(block.terms.events), -1).transpose(1, 2, 0).copy()
     parts = (block.take(rows) for rows in spans(block.columns.shape[1], max(32, 60_000 // len(draws))))
     return (sum(pointwise(each.terms, rs, each.columns.T @ coefficients).sum(axis=0) for each in parts),)

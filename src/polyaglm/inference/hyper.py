@@ -75,7 +75,7 @@ def group_prior_root(scales: Scales, group: Indices, theta: Floats) -> tuple[Flo
     values, factors = _group_density(scales, group, np.zeros((k, k)))(points)
     precision = np.einsum("m,mia,mib->ab", weights, factors[:, 1], factors[:, 1])
     root = np.linalg.cholesky(precision[::-1, ::-1]).T[::-1, ::-1].copy()
-    return root, weights @ values + group_prior_constant(k) + _entropy(own, free)
+    return root, float(weights @ values) + group_prior_constant(k) + _entropy(own, free)
 
 
 def improve_group(scales: Scales, group: Indices, theta: Floats, scatter: Floats) -> Floats:
@@ -104,4 +104,4 @@ def improve_dispersion(scales: Scales, theta: Floats, values: Floats) -> tuple[F
     """log r's part of θ after a step, and its part of the ELBO. `values` are the rows' sums at `dispersion_nodes`."""
     rs, weights = dispersion_nodes(scales, theta)
     own, free, rest = theta[:, -1:], scales.free[-1:], log_dispersion(scales, rs)
-    return _improve(own, free, values + rest), weights @ rest + _entropy(own, free)
+    return _improve(own, free, values + rest), float(weights @ rest) + _entropy(own, free)

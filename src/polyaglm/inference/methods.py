@@ -31,7 +31,7 @@ def calibrated(
 ) -> tuple[Optimum, dict[str, Any], Chains | None]:
     """Gaussian VI and its check; if that fails, also a short run of the sampler."""
     quick = problem.rows * problem.size**2 < 2e7 and problem.design.layout is None
-    optimum = optimise(problem, sites.gaussian, None, tolerance or (1e-6 if quick else 0.01), most or 100)
+    optimum = optimise(problem, sites.gaussian, None, tolerance or (1e-6 if quick else 0.02), most or 100)
     verdict = check(problem, optimum.point, rng)
     verdict["passed"] &= optimum.point.change < 0.05
     if verdict["passed"]:

@@ -25,7 +25,7 @@ class AdaptiveStep:
 
     def __call__(self, gradient: Floats) -> float:
         self.mean = self.mean + (gradient - self.mean) / self.memory
-        self.square += (gradient @ gradient - self.square) / self.memory
+        self.square += (float(gradient @ gradient) - self.square) / self.memory
         step = float(np.vdot(self.mean, self.mean) / self.square) if self.square > 0 else 1.0
         self.memory = max(self.memory * (1 - step) + 1, 3.0)
         return step

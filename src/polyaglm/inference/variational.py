@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from polyaglm.algebra.problem import Problem
+from polyaglm.algebra.likelihood import log_likelihood
+from polyaglm.algebra.problem import Block, Problem
 from polyaglm.inference import sites as site_functions
-from polyaglm.inference.bound import Point, Singular, State, evaluate
+from polyaglm.inference.bound import Point, Singular, State, evaluate, stepped
 from polyaglm.inference.sites import Sites
+from polyaglm.runtime.jit import Floats
 
 MEMORY = 8  # of Anderson's acceleration
 
@@ -31,12 +34,29 @@ def first_state(problem: Problem, sites: Sites) -> State:
     return evaluate(problem, sites, state).target._replace(theta=theta)
 
 
+def _gradient(mean: Floats, block: Block) -> tuple[Floats]:
+    """Of the log-likelihood."""
+    eta = mean.reshape(len(block.terms.events), -1) @ block.columns
+    slope, n = np.empty_like(eta), eta.shape[1]
+    log_likelihood(block.terms, 0.0, 0, n, eta, slope, np.empty((2, n)), False)
+    return ((slope @ block.columns.T).ravel(),)
+
+
 def warm_state(problem: Problem, sites: Sites) -> State:
-    """A start for the best `sites`: on many rows, the optimum on a subsample."""
+    """A start for the best `sites`: on many rows, the optimum on a subsample. That would not suit counts, whose
+    constant in r is summed over all rows."""
     rows = max(10_000, 100 * problem.size, problem.rows // 40)
-    if problem.design.layout is not None or problem.rows < 5 * rows:
+    if problem.design.layout is not None or problem.counts or problem.rows < 5 * rows:
         return first_state(problem, site_functions.first_guess)
-    return optimise(problem.subsample(rows), sites, tolerance=0.02).point.target
+    some = problem.subsample(rows)
+    point = optimise(some, sites, tolerance=0.1).point
+    state = point.target
+    if sites is site_functions.gaussian:  # a gradient costs a fifth of a pass, and takes out most of the sampling error
+        whole, part = (each.total(partial(_gradient, state.mean))[0] for each in (problem, some))
+        step = point.inverse @ (whole - part)
+        if np.abs(step).max() * np.sqrt(point.sums.roughness / problem.size) < 1:
+            state = state._replace(mean=state.mean + step @ point.inverse)
+    return state
 
 
 def _extrapolate(point: Point, history: list[tuple[State, State]], share: float) -> State:
@@ -95,8 +115,15 @@ def optimise(
 ) -> Optimum:
     """Converged means that a whole update moves no mean or sd by more than `tolerance` sds."""
     trace = []
+    costly = problem.rows > 50_000 and problem.design.layout is None and problem.scales is None
+    costly &= sites is site_functions.gaussian
     for point in iterates(problem, sites, state or warm_state(problem, sites), accelerate):
         trace.append(point.elbo)
         if point.change <= tolerance or len(trace) >= most:
+            break
+        # Newton's method: the step after this one is smaller by about the sd of a row's predictor.
+        if costly and point.change * (1 + point.change) * np.sqrt(point.sums.roughness / problem.size) < 2 * tolerance:
+            point = stepped(problem, point)
+            trace.append(point.elbo)
             break
     return Optimum(point, trace, point.change <= tolerance)

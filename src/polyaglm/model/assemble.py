@@ -50,10 +50,10 @@ def _sparse_part(rows: Rows, priors: Priors, fixed_roots: Any) -> Any:
     return matrix
 
 
-def scales_of(groups: list[GroupPrior], dispersion: Positive | float | None, tally: Tally) -> Scales | None:
+def scales_of(groups: list[GroupPrior], dispersion: Positive | float | None, table: Any) -> Scales | None:
     if not groups and dispersion is None:
         return None
-    counts = (np.empty(0),) * 2 if dispersion is None else (tally.counts.index, tally.counts)
+    counts = (np.empty(0),) * 2 if dispersion is None else (table.index, table)
     return new_scales(groups, dispersion, *(np.array(each, dtype=float) for each in counts))
 
 
@@ -102,7 +102,7 @@ def assemble(
     return Problem(
         block.terms,
         design,
-        scales_of(priors.groups, priors.dispersion, tally),
+        scales_of(priors.groups, priors.dispersion, tally.counts),
         constant_of(tally, response),
         block.extra,
     ), coordinates

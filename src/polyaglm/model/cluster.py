@@ -120,7 +120,7 @@ def _build(
     model.problem = ClusterProblem(
         terms,
         design,
-        scales_of(priors.groups, priors.dispersion, tally),
+        scales_of(priors.groups, priors.dispersion, tally.counts),
         constant,
         parts=parts,
         load=load,

@@ -1,6 +1,5 @@
 """Gaussian-process models. A process is one more design, so the same samplers and approximations serve it."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -16,15 +15,14 @@ from polyaglm.fit.parts import Spec, Training
 from polyaglm.model.assemble import constant_of, likelihood_block, scales_of
 from polyaglm.model.base import BaseModel
 from polyaglm.model.coordinates import Coordinates
-from polyaglm.model.learning import learn_kernel, spread_points
-from polyaglm.model.tally import Tally
+from polyaglm.model.learning import MANY_ROWS, learn_kernel, spread_points
+from polyaglm.model.tally import Tally, count_table
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_DENSE, check_room
 from polyaglm.runtime.threads import serial_blas
 
 EXACT_ROWS = 500  # up to here the default is the exact process
 POINTS = 100  # inducing points on which a kernel is learned, and the default for many rows
-LEARNING_ROWS = 20_000
 
 
 def _matrix(X: Any) -> Any:
@@ -67,7 +65,8 @@ class GaussianProcess(BaseModel):
         count = given.shape[1] if isinstance(given, np.ndarray) else given or (300 if n <= 5000 else POINTS)
         check_room(n * min(count, n) * 2, f"{n:,} rows by {count:,} inducing points", "Use fewer inducing points.")
         units = np.where(tally.dense.constant, 1.0, tally.dense.sd)
-        scales = units * np.sqrt(d) if kernel.length_scale is None else np.full(d, kernel.length_scale, dtype=float)
+        scales = units * np.sqrt(d if n <= MANY_ROWS else max(d / 5, 1))  # many rows can support finer detail
+        scales = scales if kernel.length_scale is None else np.full(d, kernel.length_scale, dtype=float)
         centred, data = (
             inputs.columns - origin[:, None],
             Block(response.terms(outcome, inputs.offset), inputs.columns, None),
@@ -82,13 +81,14 @@ class GaussianProcess(BaseModel):
             )
             mean = np.zeros(outputs * p)
             mean[:intercept] = -tally.offset_sum / tally.dense.weight
+            scales = scales_of([], dispersion, count_table(block.terms) if dispersion else None)
             design = Design(block.columns, mean, precision, None, np.empty(0), None)
-            return Problem(
-                block.terms, design, scales_of([], dispersion, tally), constant_of(tally, response), block.extra
-            )
+            return Problem(block.terms, design, scales, constant_of(tally, response), block.extra)
+
+        nu = kernel.nu
 
         def encoder_of(sd: float, scales: Floats, points: Floats, root: Floats) -> ProcessEncoder:
-            return ProcessEncoder(kernel.nu, sd, origin, scales, points, root, intercept, offset is not None)
+            return ProcessEncoder(nu, sd, origin, scales, points, root, intercept, offset is not None)
 
         def choose(count: int, scales: Floats) -> Floats:
             return spread_points(centred / scales[:, None], count, outcome.frequency) * scales[:, None]
@@ -98,10 +98,8 @@ class GaussianProcess(BaseModel):
             if kernel.length_scale is None or kernel.sd is None:
                 few = points if points is not None and count <= POINTS else choose(min(count, POINTS), scales)
                 start = encoder_of(kernel.sd or 1.5, scales, few / scales[:, None], np.empty((0, 0)))
-                some = data.subsample(min(LEARNING_ROWS / n, 1.0), np.random.default_rng(0))
-                some = some._replace(terms=some.terms.scaled(min(LEARNING_ROWS / n, 1.0)))
                 move = points is None and count <= POINTS and n > 20 * count
-                kernel, few = learn_kernel(kernel, start, some, _for_share(build, min(LEARNING_ROWS / n, 1.0)), move)
+                kernel, few = learn_kernel(kernel, start, data, build, move)
                 scales, points = kernel.length_scale, few if move else points
             points = (choose(count, scales) if points is None else points) / scales[:, None]
             kept, root = independent(kernel.nu, points)
@@ -123,10 +121,8 @@ class GaussianProcess(BaseModel):
     def _points(inducing: Any, inputs: Floats, outputs: int) -> Floats | int | None:
         """The inducing points (d, m) if they are known, else their number if that is."""
         d, n = inputs.shape
-        if (
-            isinstance(inducing, (str, float, bool))
-            and inducing != "all"
-            or (isinstance(inducing, Integral) and int(inducing) < 1)
+        if (isinstance(inducing, (str, float, bool)) and inducing != "all") or (
+            isinstance(inducing, Integral) and int(inducing) < 1
         ):
             raise ValueError(f'inducing must be a positive count, an array of points or "all", not {inducing!r}.')
         if inducing is None:
@@ -145,14 +141,3 @@ class GaussianProcess(BaseModel):
                 f"{MOST_DENSE // outputs:,}. Use inducing points, such as inducing=300."
             )
         return found
-
-
-def _for_share(build: Any, share: float) -> Any:
-    """`build`, for a subsample that holds this share of the data."""
-
-    def smaller(block: Block) -> Problem:
-        problem = build(block)
-        scales = problem.scales and problem.scales._replace(frequencies=share * problem.scales.frequencies)
-        return replace(problem, scales=scales, constant=share * problem.constant)
-
-    return smaller

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polyaglm.algebra.likelihood import Terms
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Rows
 from polyaglm.runtime.jit import Floats, jit
@@ -92,6 +93,11 @@ class Spread:
         return list(zip(order[:-1][same].tolist(), order[1:][same].tolist(), strict=True))
 
 
+def count_table(terms: Terms) -> pd.Series:
+    """The total weight of each distinct count."""
+    return pd.Series(terms.weights).groupby(np.round(terms.trials / terms.weights)).sum()
+
+
 @dataclass(frozen=True)
 class Tally:
     rows: int
@@ -104,8 +110,8 @@ class Tally:
     @classmethod
     def of(cls, rows: Rows, outcome: Outcome, response: Response) -> "Tally":
         frequency, weights = outcome.frequency, outcome.weights
-        counts = pd.Series(weights).groupby(outcome.events[0]).sum() if response.counts else 0
-        totals = frequency @ rows.offset, response.constants(outcome) @ weights, outcome.events @ weights
+        counts = count_table(response.terms(outcome, rows.offset)) if response.counts else 0
+        totals = float(frequency @ rows.offset), float(response.constants(outcome) @ weights), outcome.events @ weights
         return cls(len(rows), Spread.of(rows.columns, frequency), *totals, counts)
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -10,7 +10,7 @@ from polyaglm.runtime.messages import unknown
 
 
 def problems(config: dict[str, Any], schema: str | Path) -> list[str]:
-    found = []
+    found: list[str] = []
     validator = jsonschema.Draft202012Validator(yaml.safe_load(Path(schema).read_text(encoding="utf-8")))
     for error in validator.iter_errors(config):
         place = ".".join(map(str, error.absolute_path)) or "the top level"
@@ -22,7 +22,5 @@ def problems(config: dict[str, Any], schema: str | Path) -> list[str]:
         else:
             found.append(f"In {place}: {error.message}. {error.schema.get('description', '')}".strip())
     if not found and (gibbs := config["primer"]["gibbs"])["sweeps"] < gibbs["burn_in"] + 10:
-        found.append(
-            f"In primer.gibbs: sweeps ({gibbs['sweeps']}) includes burn_in ({gibbs['burn_in']}), and must exceed it by 10."
-        )
+        found.append(f"In primer.gibbs: sweeps includes the burn_in of {gibbs['burn_in']}, and must exceed it by 10.")
     return found

@@ -69,10 +69,10 @@ def _estimates(fit: Fit) -> list[str]:
 
 
 def _effects(fit: Fit) -> list[str]:
-    scale, table = "expected count" if fit.spec.response.counts else "probability", fit.trained_on().table
+    scale, table = "expected count" if fit.spec.response.counts else "probability", pd.DataFrame(fit.trained_on().table)
     names = [
         name for name in fit.predictors if table[name].nunique() <= MOST_LEVELS or table[name].dtype.kind in "fiuM"
-    ]  # type: ignore[index]
+    ]
     if not names:
         return [_text("The model has no predictors to vary.")]
     plots = [_image(fit.plot.effect(name), f"The effect of {name}") for name in names[:MOST_PLOTS]]
@@ -92,7 +92,8 @@ def _checks(fit: Fit) -> list[str]:
             _image(fit.plot.rootogram(), "Rootogram"),
         ]
     loo = fit.loo()
-    found = f"Leave-one-out log score: {loo.elpd:,.1f} (standard error {loo.se:,.1f}), with {loo.p_loo:.1f} effective parameters."
+    found = f"Leave-one-out log score: {loo.elpd:,.1f} (standard error {loo.se:,.1f}), "
+    found += f"with {loo.p_loo:.1f} effective parameters."
     caution = f"{loo.unreliable} rows sway the fit so much that their scores are unreliable (Pareto k above 0.7)."
     return [*parts, _text(found), *[_text(caution, "warning")] * bool(loo.unreliable)]
 

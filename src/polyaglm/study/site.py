@@ -13,7 +13,8 @@ from polyaglm.study.page import page
 
 MATHJAX = """<script type="text/x-mathjax-config">MathJax.Hub.Config({
 tex2jax: {inlineMath: [["$", "$"]], processEscapes: true}, messageStyle: "none", showMathMenu: false,
-"HTML-CSS": {availableFonts: [], preferredFont: null, webFont: "STIX-Web", imageFont: null, linebreaks: {automatic: true}}
+"HTML-CSS": {availableFonts: [], preferredFont: null, webFont: "STIX-Web", imageFont: null,
+linebreaks: {automatic: true}}
 });</script><script src="mathjax/MathJax.js?config=TeX-AMS-MML_HTMLorMML-full"></script>"""
 
 
@@ -58,7 +59,7 @@ def _output(output: Any) -> str:
 
     data = output.get("data", {"text/plain": output.get("text", "")})
     if "image/png" in data:
-        return f'<p><img alt="A figure, described in the text beside it" src="data:image/png;base64,{data["image/png"]}"></p>'
+        return f'<p><img alt="The figure described in the text" src="data:image/png;base64,{data["image/png"]}"></p>'
     if "text/markdown" in data:
         return markdown2html(data["text/markdown"])
     return data.get("text/html") or f"<pre>{escape(data.get('text/plain', ''))}</pre>"
