@@ -59,7 +59,7 @@ def calls():
         rows.append(
             {"call": name, "polyaglm µs": ours * 200, "polyagamma µs": theirs * 200, "time ratio": ours / theirs}
         )
-    record("calls", rows)
+    record("small_draws", rows)
 
 
 def densities():
