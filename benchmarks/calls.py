@@ -13,7 +13,11 @@ from polyaglm.study.datasets import dataset
 
 TABLES = {
     "189 rows s": ("MASS/birthwt", "low ~ age + lwt + C(race) + smoke", "age"),
-    "254,654 rows s": ("AER/Fertility", "morekids ~ gender1 * gender2 + bs(age, df=4) + work + afam + hispanic", "work"),
+    "254,654 rows s": (
+        "AER/Fertility",
+        "morekids ~ gender1 * gender2 + bs(age, df=4) + work + afam + hispanic",
+        "work",
+    ),
 }
 
 

@@ -13,7 +13,7 @@ from common import record, timed
 from polyaglm.study.datasets import CASES
 
 DRAWS = {"caravan": 500, "verbagg": 500}  # of each chain; the others get 5,000
-LIMIT = 180  # seconds, after which a run is stopped and credited with as many effective draws as it was to make
+LIMIT = 240  # seconds, after which a run is stopped and credited with as many effective draws as it was to make
 
 
 def polyaglm_sampler(model, draws):

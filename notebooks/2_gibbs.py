@@ -106,6 +106,7 @@ figure.colorbar(left.scatter(rows, gibbs["omega"], 1.5, colours, linewidths=0), 
 inside = np.linspace(data["x"].min(), data["x"].max(), 100)
 left.plot(inside, lam(kept[::20] @ basis(inside).T).mean(axis=0), color=ORANGE, label="posterior mean")
 left.set(xlabel="$x$", ylabel=r"$\omega$", yscale="log", title="The weights")
+left.set_ylim(bottom=0.004)
 left.legend(loc="lower center")
 shown = np.unique(np.geomspace(1, len(sweeps), 50).astype(int))
 figure.colorbar(coloured_lines(right, x, expit(draws[0, shown - 1] @ basis(x).T), shown, lw=0.7), label="sweep")
@@ -115,6 +116,6 @@ right.set(xlabel="$x$", title="The predicted curve at each sweep")
 _ = right.legend(loc="center left")
 
 # %% [markdown]
-# Each draw of $\beta$ is a whole curve. The first few sweeps still remember the starting point; after that the curves
+# Each draw of $\beta$ is a whole curve. The chain forgets its start within a few sweeps. The curves
 # scatter about the truth, and their spread is the posterior's uncertainty. Part III replaces each random draw by an
 # expectation, and asks what that costs.

@@ -85,13 +85,13 @@ votes.plot.forest()
 change = votes.contrast("Europe", 11, 1).loc["difference", "mean"]
 say(
     "From one end of the scale to the other, the shares change by "
-    + ", ".join(f"{v:+.0%} ({k})" for k, v in change.items())
+    + ", ".join(f"{100 * v:+.0f} points ({k})" for k, v in change.items())
     + "."
 )
 votes.plot.effect("Europe")
 
 # %% [markdown]
-# Finally, when the model says 30%, does it happen three times in ten? The bars show the range of sampling noise.
+# Finally, when the model says 30%, does it happen three times in ten? The bars show the range that it expects.
 
 # %%
 loo = votes.loo()

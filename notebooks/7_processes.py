@@ -120,6 +120,6 @@ axes.legend()
 final = svi["CAVI"][-1, 1]
 near = svi["SVI"][svi["SVI"][:, 1] < final + 0.001, 0]
 say(f"""The task is to predict whether a flight from New York arrives late (`nycflights13/flights`), from {svi["rows"]:,}
-flights and with {svi["inducing"]} inducing points. On {svi["held"]:,} others, the overall rate alone has a log loss of
+flights and with {svi["inducing"]} inducing points; the kernel is learned beforehand. On {svi["held"]:,} others, the overall rate alone has a log loss of
 {svi["base"]:.4f}, and CAVI ends at {final:.4f}. SVI
 {f"is within 0.001 of that after {near[0]:.2f} of a pass" if len(near) else "does not reach that in this run"}.""")

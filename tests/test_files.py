@@ -30,6 +30,7 @@ SPELLINGS = {
     "day first": CLEAN.to_csv(index=False, date_format="%d.%m.%Y"),
     "month first": CLEAN.to_csv(index=False, date_format="%m/%d/%Y"),
     "month names": CLEAN.to_csv(index=False, date_format="%d %b %Y"),
+    "time zones": CLEAN.to_csv(index=False, date_format="%Y-%m-%dT02:00:00+02:00"),
     "capitals": TEXT.replace("True", "TRUE").replace("False", "false"),
 }
 
@@ -61,9 +62,13 @@ def test_workbooks_and_parquet(tmp_path):
     [
         (TEXT.replace("10.75", "lost"), "'dose'.*row 4 holds 'lost'"),
         (TEXT.replace("10.75", '"10,75"'), "'dose'.*row 4 holds '10,75'"),
-        ("x,y\n" + "".join(f'"{j},250",1\n' for j in range(1, 7)), "digits"),
+        ("x,y\n" + "".join(f'"{j},250",1\n' for j in range(1, 7)), "decimals or thousands"),
         ("x,y\n" + "".join(f"0{j}/02/2024,1\n" for j in range(1, 7)), "day and month"),
         (TEXT + "1,2\n", "2 cells"),
+        ("site,events\na,2\nb,5\nTotal,7\n", "total"),
+        ("y,height\n" + "1,1.752\n0,1.803\n1,1.611\n0,1.904\n" + '0,"1,65"\n', "decimals or thousands"),
+        ("y\tsite\tarm\n1\t0\ta\tu\n2\t1\tb\tv\n3\t1\tb\tv\n", "one name short"),
+        ("x\n" + "ND\n" * 30 + "".join(f"0.{j}\n" for j in range(11, 23)), "row 0 holds 'ND'"),
         (TEXT + TEXT, "header is repeated"),
         ("a,a\n1,2\n", "'a' more than once"),
         ("1,2\n3,4\n", "header"),
@@ -84,6 +89,13 @@ def test_a_spoilt_column_can_wait_until_a_model_uses_it(tmp_path):
     assert pg.Model("y ~ arm", table).spec.encoder.names[1] == "arm[T.a, b]"
     with pytest.raises(ValueError, match="row 4 holds 'lost'"):
         pg.Model("y ~ dose", table, missing="drop")
+
+
+def test_codes_and_lists_are_not_taken_for_numbers(tmp_path):
+    lines = ["height drugs id zip", "1.752 none 9900000000000000001 01", "1.803 1,2 9900000000000000002 1"]
+    table = read(tmp_path, "\n".join(lines).replace(" ", "\t"))
+    assert table["height"].tolist() == [1.752, 1.803] and table.nunique().tolist() == [2] * 4
+    assert read(tmp_path, "x;y\n1.234,5;1\n2.000;0\n")["x"].tolist() == [1234.5, 2000]
 
 
 def test_levels_that_differ_in_spaces_reach_the_model(tmp_path):

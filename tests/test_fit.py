@@ -99,6 +99,31 @@ def test_predictions_effects_and_log_likelihood_by_hand(trial):
     assert trial.claims.between(bounds["lower"], bounds["upper"]).mean() > 0.94
 
 
+def test_effects_of_steps_dates_and_variables_that_also_name_groups(trial):
+    table = trial.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(trial.treated, "D"), age=trial.age.round())
+    fit = pg.Model("y ~ I(age > 50) + day + patients + (1 | patients)", table).sample(250, seed=0)
+    step, day, slope = fit.effects()["mean"]
+    assert step == pytest.approx(fit.contrast("age", 51, 50)["mean"].iloc[0]) and 0 < day < 0.4
+    assert day == pytest.approx(fit.contrast("day", "2024-01-02", "2024-01-01")["mean"].iloc[0])
+    assert slope == pytest.approx(0.22 * fit.summary().loc["patients", "mean"], rel=0.3)
+    dated = pg.Model("y ~ day", table.assign(day=table.day + pd.to_timedelta(trial.age, "D"))).approximate("cavi")
+    assert dated.effect("day").index.dtype.kind == "M" and dated.plot.effect("day").axes[0].has_data()
+
+
+def test_offsets_of_array_models_go_with_new_rows(trial):
+    fit = pg.Model.from_arrays(trial[["treated"]], trial.y, offset=trial.years).approximate("cavi", seed=0)
+    assert fit.effects(trial[["treated"]], offset=trial.years).equals(fit.effects())
+    with pytest.raises(ValueError, match="goes with new rows"):
+        fit.predict(offset=0)
+
+
+def test_a_saved_fit_refuses_a_model_of_other_responses(trial, tmp_path):
+    pg.Model("y ~ age", trial).approximate("cavi").save(tmp_path / "fit.nc")
+    assert np.isfinite(pg.load(tmp_path / "fit.nc", pg.Model("y ~ age", trial)).loo().elpd)
+    with pytest.raises(ValueError, match="responses differ"):
+        pg.load(tmp_path / "fit.nc", pg.Model("y ~ age", trial.assign(y=1 - trial.y)))
+
+
 def test_a_gaussian_fit_predicts_as_its_draws_do(trial):
     fit = pg.Model("y ~ age", trial.iloc[:25]).approximate("cavi", seed=0)
     age = np.array([0.0, 50, 200])
@@ -135,6 +160,8 @@ def test_known_typical_and_new_groups(trial):
     )
     assert link.iloc[1, 1:].tolist() == pytest.approx(np.quantile(population, [0.025, 0.975]), abs=0.2)
     assert fit.predict(new[[]], kind="link", groups="typical")["mean"][0] == pytest.approx(draws["Intercept"].mean())
+    with pytest.raises(ValueError, match="Is it 'c3'"):
+        fit.predict({"centre": "C3 "})
     outcomes = np.corrcoef(fit.simulate(new.assign(patients=1000), seed=0).T)
     assert outcomes[1, 2] > 0.95 and abs(outcomes[1, 3]) < 0.25
 

@@ -209,6 +209,13 @@ def test_svi_reaches_cavi(y, family, trial):
     assert_close(fit.summary(), expected["mean"], expected["sd"], 0.05, 0.05)
 
 
+def test_one_rare_level_among_many_rows_fails_the_check(rng):
+    table = pd.DataFrame(
+        {"x": rng.normal(size=12_000), "rare": np.arange(12_000) < 30, "y": np.arange(12_000) % 30 == 0}
+    )
+    assert not any(pg.Model("y ~ x + rare", table).approximate(seed=s).info["check"]["passed"] for s in range(3))
+
+
 def test_svi_on_all_rows_with_step_one_is_cavi(trial):
     model = pg.Model("y ~ age + site", trial)
     found = model.approximate("svi", batch_size=300, step=1, tolerance=1e-6).elbo_trace

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import polyaglm as pg
 
@@ -73,6 +74,10 @@ def spoil(column, value):
         ("y ~ age", lambda t: t.assign(age=t.age.map("{:.1f}".format).str.replace(".", ",")), {}, "numbers as text"),
         ("y ~ site", spoil("site", "A"), {}, "'A' and 'a'"),
         ("y ~ (1 | site)", spoil("site", "a "), {}, "'a' and 'a '"),
+        ("y ~ (0 | site)", None, {}, "no effect"),
+        ("y ~ age + age^2", None, {}, r"I\(age \*\* 2\)"),
+        ("y ~ site", lambda t: t.assign(site="id" + t.index.astype(str)), {}, "nearly every row"),
+        ("y ~ age", lambda t: t.assign(y=np.resize(["Dead", "dead", "alive"], 300)), {"event": "dead"}, "letter case"),
         ("y ~ aeg", None, {}, "Did you mean 'age'"),
         ("y ~ lgo(age)", None, {}, "Did you mean 'log'"),
         ("y ~ age", None, {"prior": {"agee": pg.Normal(0, 1)}}, "Did you mean 'age'"),
@@ -238,7 +243,10 @@ def test_units_and_shifts_do_not_change_predictions(scale, shift):
     )
 
 
-def test_dates_are_days(trial):
+def test_dates_and_durations_are_days(trial):
+    assert_same(
+        cavi("y ~ age", trial.assign(age=pd.to_timedelta(trial.age, "D"))).summary(), cavi("y ~ age", trial).summary()
+    )
     dated = trial.assign(age=pd.Timestamp("2020-01-01") + pd.to_timedelta(trial.age.round(), "D"))
     assert_same(
         cavi("y ~ age", dated).predict(dated), cavi("y ~ age", trial.round({"age": 0})).predict(trial.round({"age": 0}))
@@ -255,6 +263,43 @@ def test_constant_and_equal_columns_fit_and_are_named(trial, capsys):
 def test_one_separated_level_is_noted(trial):
     fit = pg.Model("y ~ age + site", trial.assign(y=trial.y * (trial.site != "b"))).approximate(seed=0)
     assert "site[T.b]" in fit.notes[0] and "prior drives" in fit.notes[0]
+
+
+@pytest.mark.parametrize("n", [40, 120_000])
+@pytest.mark.parametrize("kind", ["binary", "number", "level", "sparse"])
+def test_separation_is_noted_at_any_size(kind, n, rng):
+    x, noise = rng.normal(size=n), rng.random(n) < 0.5
+    y = noise & (x > 0) if kind == "level" else x > 0
+    model = pg.Model("y ~ x", {"y": y, "x": x + np.sign(x) if kind == "number" else (x <= 0) * 1})
+    if kind == "sparse":
+        model = pg.Model.from_arrays(sparse.csr_array((2.0 * y - 1, (np.arange(n), np.arange(n) % 2)), (n, 70)), y)
+    assert "prior drives" in model.approximate("cavi", max_iterations=20).notes[-1]
+
+
+def test_things_that_never_vary(trial):
+    assert "no events" in pg.Model("y ~ age", trial.assign(y="alive"), event="dead").spec.notes[0]
+    assert "'site'" in pg.Model("y ~ site", trial.assign(site="a")).spec.notes[0]
+    table = trial.rename(columns={"party": "class"})
+    assert (
+        pg.Model("class ~ age", table, "multinomial", weights=trial.party != "blue").spec.response.classes[0] == "green"
+    )
+
+
+def test_tables_given_as_arrays_are_matched_by_label(trial):
+    X = trial[["age", "years"]]
+    for model in (pg.Model.from_arrays(X, trial.y), pg.GaussianProcess(X, trial.y, inducing=5)):
+        fit = model.approximate("cavi", seed=0)
+        assert_same(fit.predict(trial[["years", "age"]]), fit.predict(X.to_numpy()))
+        assert list(fit.effects().index) == ["age: per unit", "years: per unit"]
+    with pytest.raises(ValueError, match="another order"):
+        pg.Model.from_arrays(X[::-1], trial.y)
+    with pytest.raises(ValueError, match="another order"):
+        pg.Model("events ~ age", trial[::-1], trials=trial.patients)
+
+
+def test_a_chosen_reference_holds_for_group_slopes_too(trial):
+    model = pg.Model("y ~ C(site, reference='b') + (site | centre)", trial)
+    assert model.spec.encoder.groups[0].effects == ["1", "site[T.a]", "site[T.c]"]
 
 
 def test_pandas_types_and_awkward_names(trial):

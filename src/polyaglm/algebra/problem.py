@@ -109,7 +109,7 @@ class Problem:
     def merged(self) -> "Problem":
         """The same posterior with equal rows merged into counts, if that at least halves them."""
         n, columns = self.rows, self.design.columns
-        if n < 200 or self.design.layout is not None:
+        if n < 32 or self.design.layout is not None:
             return self
 
         def codes(rows: slice) -> Any:

@@ -36,6 +36,11 @@ def as_matrix(X: Any) -> Any:
     return matrix
 
 
+def labels_of(X: Any) -> list[str] | None:
+    named = isinstance(X, pd.DataFrame) and X.columns.is_unique and all(isinstance(each, str) for each in X.columns)
+    return list(X.columns) if named else None
+
+
 def _bad_entry(row: int, column: int, value: float) -> ValueError:
     kind = "a missing value" if np.isnan(value) else value
     return ValueError(f"X must be finite and below 1e100, but row {row} of column x{column} is {kind}.")
@@ -77,17 +82,20 @@ def transposed(matrix: Any) -> Floats:
 
 
 class ArrayEncoder:
-    def __init__(self, width: int, is_sparse: bool, has_offset: bool) -> None:
+    def __init__(self, width: int, is_sparse: bool, has_offset: bool, labels: list[str] | None = None) -> None:
+        """`labels` are the training table's column names, by which a new table's columns are found."""
+        self.labels = labels
         self.width, self.is_sparse, self.has_offset = width, is_sparse, has_offset
         names = [f"x{j}" for j in range(width)]
         self.names, self.sparse_names = ([], names) if is_sparse else (names, [])
         self.groups: list[GroupTerm] = []
 
     def state(self) -> dict[str, Any]:
-        return {"width": self.width, "is_sparse": self.is_sparse, "has_offset": self.has_offset}
+        return {"width": self.width, "is_sparse": self.is_sparse, "has_offset": self.has_offset, "labels": self.labels}
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
-        matrix = as_matrix(new)
+        columns.check_alignment("offset", offset, new)
+        matrix = as_matrix(columns.select(new, self.labels) if self.labels and labels_of(new) else new)
         n, p = matrix.shape
         if p != self.width:
             raise ValueError(f"X has {p} columns, but the model has {self.width}.")

@@ -17,11 +17,13 @@ def as_table(data: Any) -> pd.DataFrame:
         return data
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
+    if isinstance(data, pd.Series):
+        return pd.DataFrame([data])
     if isinstance(data, dict) and not any(np.ndim(each) for each in data.values()):
         return pd.DataFrame([data])
     if isinstance(data, (dict, list)):
         return pd.DataFrame(data)
-    raise TypeError(
+    raise ValueError(
         f"Expected a table such as a pandas DataFrame, not {type(data).__name__}. pg.read_table reads files."
     )
 
@@ -29,7 +31,7 @@ def as_table(data: Any) -> pd.DataFrame:
 def select(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     for name in names:
         if name not in table.columns:
-            raise unknown("column", name, table.columns)
+            raise unknown("column", name, table.columns, "The model needs it, and the data have only")
     chosen = table[list(dict.fromkeys(names))]
     if chosen.columns.has_duplicates:
         raise ValueError(f"More than one column is called {listing(set(chosen.columns[chosen.columns.duplicated()]))}.")
@@ -64,13 +66,13 @@ def is_labels(column: pd.Series) -> bool:
             "decimal",
             "date",
         )
-    return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+    return not (types.is_numeric_dtype(column) or column.dtype.kind in "mM")
 
 
 def numbers(column: pd.Series) -> Floats:
     """A column as finite floats. Dates are days since 1970."""
-    if column.dtype == object and types.infer_dtype(column) == "date":
-        column = pd.to_datetime(column)
+    if column.dtype.kind == "O" and column.iloc[:50].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+        column = pd.to_datetime(column, format="ISO8601", utc=True)
     if types.is_datetime64_any_dtype(column):
         column = (column.dt.tz_convert(None) if column.dt.tz else column) - pd.Timestamp(0).as_unit("s")
     if types.is_timedelta64_dtype(column):
@@ -96,6 +98,18 @@ def label(value: Any) -> str:
     return str(int(value)) if isinstance(value, (float, np.floating)) and value.is_integer() else str(value)
 
 
+def folded(value: Any) -> str:
+    """A label without its letter case and spaces."""
+    return "".join(label(value).casefold().split())
+
+
+def check_alignment(name: str, values: Any, data: Any) -> None:
+    """Values are matched to rows by position. Refuse a Series whose labels say that it is in another order."""
+    if isinstance(values, pd.Series) and isinstance(data, pd.DataFrame) and not values.index.equals(data.index):  # noqa: SIM102
+        if len(values) == len(data) and values.index.isin(data.index).all():
+            raise ValueError(f"{name} has the data's index in another order. Sort them alike, or pass its .to_numpy().")
+
+
 def levels(column: pd.Series) -> list[Any]:
     """The values that occur: in a Categorical's order, or else sorted."""
     found = column.unique()
@@ -106,7 +120,7 @@ def levels(column: pd.Series) -> list[Any]:
         values.sort(key=lambda each: (isinstance(each, str), each))
     seen: dict[str, Any] = {}
     for value in values:
-        other = seen.setdefault("".join(label(value).casefold().split()), value)
+        other = seen.setdefault(folded(value), value)
         if other is not value:
             raise ValueError(
                 f"Column {column.name!r} has the levels {other!r} and {value!r}, which differ only in letter case, "
@@ -121,6 +135,10 @@ def codes(column: pd.Series, known: list[str]) -> tuple[Indices, list[str]]:
     labels = np.array([label(each) for each in values.tolist()], dtype=object)
     places = pd.Index(known, dtype=object).get_indexer(labels)
     new = places < 0
+    alike = {folded(each): each for each in known} if new.any() else {}
+    for each in labels[new]:
+        if (other := alike.get(folded(each))) is not None:
+            raise ValueError(f"Column {column.name!r} has {each!r}, which was not seen in training. Is it {other!r}?")
     places[new] = len(known) + np.arange(new.sum())
     return places[found], labels[new].tolist()
 

@@ -26,6 +26,7 @@ LEARNED = [
     "poly",
     "scale",
 ]  # formulaic's; they remember the training data's knots or moments
+_STEPS = ("ceil", "floor", "sign", "where")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power},
     **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive},
@@ -53,7 +54,9 @@ class Expression:
             return name
 
         try:
-            source = re.sub(r"\"[^\"]*\"|'[^']*'|`([^`]*)`", stand_in, text).strip()
+            source = re.sub(
+                r"\"[^\"]*\"|'[^']*'|`([^`]*)`", stand_in, f"`{text}`" if text.isidentifier() else text
+            ).strip()
             self._root: ast.AST = ast.parse(source, mode="eval").body
         except (SyntaxError, RecursionError):
             raise ValueError(f"Cannot read {text!r} in the formula. Put names with spaces in `backticks`.") from None
@@ -64,6 +67,10 @@ class Expression:
         self.variables = list(dict.fromkeys(self._names(self._root)))
         self.bare = self._column(self._root) is not None
         self.learns = any(isinstance(n, ast.Call) and _function(n) in LEARNED for n in ast.walk(self._root))
+        self.steps = self.forced or any(
+            isinstance(n, (ast.Compare, ast.Mod, ast.FloorDiv)) or (isinstance(n, ast.Call) and _function(n) in _STEPS)
+            for n in ast.walk(self._root)
+        )
         self.name = self.variables[0] if self.bare else text.replace("`", "")
 
     def _factor(self, call: ast.Call) -> tuple[ast.AST, str | None]:
@@ -128,7 +135,7 @@ class Expression:
                 return self._call(node, table)
             except (TypeError, KeyError) as error:
                 raise ValueError(f"Cannot compute {self.name}: {error}") from None
-        raise ValueError(f"{ast.unparse(node)} is not allowed in a formula.")
+        raise ValueError(f"{ast.unparse(node)} is not allowed in a formula." + " A power is **." * ("^" in self.text))
 
     def _call(self, node: ast.Call, table: pd.DataFrame) -> Any:
         name, arguments = _function(node), [self._evaluate(each, table) for each in node.args]

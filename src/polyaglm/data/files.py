@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from polyaglm.data import cells
@@ -59,13 +60,16 @@ def _text(file: Path) -> tuple[pd.DataFrame, str]:
     width = fit(separator)[2]
     separator = separator if width > 1 else ","
     reader, start = csv.reader(source := io.StringIO(text[:20_000_000]), delimiter=separator), 0
-    while len(next(reader, [""] * width)) != width:  # a title
-        start = source.tell()
+    above: list[str] = []
+    while len(row := next(reader, [""] * width)) != width:  # a title
+        start, above = source.tell(), row
+    if len(above) == width - 1 > 1:
+        raise ValueError(f"{listing(above)} is a title, or a header one name short. Delete it, or name every column.")
     ragged: list[str] = []
 
-    def skip(row: Any) -> str:
-        if row.text.strip(separator + " \t"):
-            ragged.append(f"the line {row.text[:80]!r} has {row.actual_columns} cells where the others have {width}.")
+    def skip(line: Any) -> str:
+        if line.text.strip(separator + " \t"):
+            ragged.append(f"the line {line.text[:80]!r} has {line.actual_columns} cells where the others have {width}.")
         return "skip"
 
     names = [str(j) for j in range(width)]
@@ -115,6 +119,10 @@ def _table(grid: pd.DataFrame, separator: str, strict: bool) -> pd.DataFrame:
         raise ValueError(f"its header is repeated in row {again.idxmax()}.")
     commas = separator not in ("", ",") and any(cells.has_decimal_commas(grid[name]) for name in names)
     table = pd.DataFrame({name: cells.convert(grid[name], commas) for name in names})
+    if grid.iloc[-1].str.fullmatch(r"\s*(grand )?(totals?|sum|all)\W*", case=False).any():
+        amounts = table.select_dtypes("number")
+        if (np.isclose(amounts.iloc[-1], amounts.iloc[:-1].sum()) & (amounts.iloc[-1] != 0)).any():
+            raise ValueError("its last row is a total of the others. Delete that row.")
     for name in names if strict else []:
         if pd.api.types.is_string_dtype(table[name]) and (problem := cells.disguise(table[name], 0.75, 5)):
             raise ValueError(problem)

@@ -66,11 +66,14 @@ def parse(text: str, available: list[str]) -> Formula:
     fixed, groups, offsets = [], [], []
     for piece in _split(right, "+-"):
         body = piece.lstrip("+ ")
+        if power := re.fullmatch(r"([\w.]+|`[^`]*`)\s*(?:\^|\*\*)\s*(\d+)", body):
+            raise ValueError(f"In a formula, {body} crosses a term with itself. Write I({power[1]} ** {power[2]}).")
         whole = len(_split(body, ":*/^")) == 1
         if whole and (offset := re.fullmatch(r"offset\s*\((.*)\)", body, re.DOTALL)):
             offsets.append(offset[1])
         elif whole and body.startswith("(") and body.endswith(")") and len(parts := _split(body[1:-1], "|")) > 1:
-            effects = _terms(parts[0])
+            if not (effects := _terms(parts[0])):
+                raise ValueError(f"The group term {body} has no effect that varies.")
             for by in _terms("0 + " + parts[-1][1:]):
                 groups += [([each], by) for each in effects] if len(parts) > 2 else [(effects, by)]
         else:

@@ -101,17 +101,21 @@ class ProcessEncoder:
         root: Floats,
         intercept: bool,
         has_offset: bool,
+        labels: list[str] | None = None,
     ) -> None:
         """`points` (d, m) are (Z − origin) / scales, and `root` is their L."""
         self.nu, self.sd, self.origin, self.scales, self.points, self.root = nu, sd, origin, scales, points, root
-        self.intercept, self.inputs = intercept, ArrayEncoder(len(origin), False, has_offset)
+        self.intercept, self.inputs = intercept, ArrayEncoder(len(origin), False, has_offset, labels)
         self.names = ["Intercept"] * intercept + [f"u{j}" for j in range(len(root))]
         self.sparse_names: list[str] = []
         self.groups: list[GroupTerm] = []
 
     def state(self) -> dict[str, Any]:
         own = ("nu", "sd", "origin", "scales", "points", "root", "intercept")
-        return {name: getattr(self, name) for name in own} | {"has_offset": self.inputs.has_offset}
+        return {name: getattr(self, name) for name in own} | {
+            "has_offset": self.inputs.has_offset,
+            "labels": self.inputs.labels,
+        }
 
     @cached_property
     def inverse(self) -> Floats:

@@ -46,6 +46,8 @@ class TableData:
     def complete(self, data: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
         """The columns used, the trials and weights, and how many rows were dropped for a missing value."""
         table = columns.select(columns.as_table(data), self.names)
+        for name, value in self.given.items():
+            columns.check_alignment(name, value, table)
         keep = columns.complete_rows(table, self.drop, 'Pass missing="drop" to leave those rows out.')
         extras = {
             name: table[value] if isinstance(value, str) else vector(value, name, len(table)).set_axis(table.index)
@@ -80,6 +82,9 @@ class TableData:
         if (used := _informative(outcome)) is not None:
             left_out["with no trials or weight"] = len(table) - len(used)
             table, outcome = table.iloc[used], outcome.take(used)
+            if learned.classes and response is None and len(used):  # a class may have gone with those rows
+                learned = self.response(y.iloc[used])
+                outcome = learned.encode(y.iloc[used], None, pd.Series(outcome.weights))
         if table.empty and response is None:
             raise ValueError(NO_ROWS)
         return table, learned, outcome, {reason: count for reason, count in left_out.items() if count}
@@ -99,9 +104,12 @@ class ArrayData:
         return learn_response(self.family, y, sizes, self.event)
 
     def read(
-        self, n: int, y: Any, trials: Any, weights: Any, response: Response | None = None
+        self, X: Any, y: Any, trials: Any, weights: Any, response: Response | None = None
     ) -> tuple[Response, Outcome, Indices | None]:
         """The response, its values in the rows used, and those rows' positions unless they are all."""
+        n = np.shape(X)[0]
+        for name, given in (("y", y), ("trials", trials), ("weights", weights)):
+            columns.check_alignment(name, given, X)
         if n == 0 and response is None:
             raise ValueError(NO_ROWS)
         values = self.values(n, y)
@@ -113,4 +121,7 @@ class ArrayData:
         used = _informative(outcome)
         if used is not None and not len(used) and response is None:
             raise ValueError(NO_ROWS)
+        if used is not None and learned.classes and response is None:  # a class may have gone with those rows
+            learned = self.response(values.iloc[used], trials)
+            return learned, learned.encode(values.iloc[used], None, pd.Series(outcome.weights[used])), used
         return learned, outcome if used is None else outcome.take(used), used

@@ -1,6 +1,7 @@
 """The response of each family: its checks, its coding and its likelihood terms."""
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Response:
             return Outcome((codes == np.arange(1, len(self.classes))[:, None]).astype(float), ones, frequencies)
         if self.event is not None:
             codes, values = pd.factorize(y)
-            matches = np.array([_folded(each) == _folded(self.event) for each in values], dtype=float)
+            matches = np.array([columns.folded(each) == columns.folded(self.event) for each in values], dtype=float)
             return Outcome(matches[codes][None], ones, frequencies)
         events = columns.counts(y, "Counts" if self.counts else "Events")
         sizes = ones if trials is None else columns.counts(trials, "Trials").copy()
@@ -103,10 +104,6 @@ class Response:
         return gammaln(outcome.trials + 1) - gammaln(outcome.events + 1).sum(axis=0) - gammaln(rest + 1)
 
 
-def _folded(value: Any) -> str:
-    return columns.label(value).strip().casefold()
-
-
 def learn_response(family: str, y: pd.Series | pd.DataFrame, trials: str | float | None, event: Any) -> Response:
     if family not in FAMILIES:
         raise unknown("family", family, FAMILIES)
@@ -128,7 +125,7 @@ def learn_response(family: str, y: pd.Series | pd.DataFrame, trials: str | float
 
 
 def _event(y: pd.Series, values: list[Any], event: Any) -> str:
-    found = {_folded(each): each for each in values}
+    found = {columns.folded(each): each for each in values}
     pair = next((pair for pair in _YES_NO if set(found) <= set(pair)), None)
     if event is None and pair:
         return columns.label(found.get(pair[0], {"true": True}.get(pair[0], pair[0])))
@@ -140,13 +137,16 @@ def _event(y: pd.Series, values: list[Any], event: Any) -> str:
         numbers = columns.numbers(y)
         columns.refuse((numbers != 0) & (numbers != 1), y, "Without `trials` or `event` the response must be 0 or 1")
     shown = listing(sorted(found.values(), key=str))
+    if not pair:
+        columns.levels(y.drop_duplicates())  # refuses labels that differ only in letter case or spaces
     if len(found) > 2:
         raise ValueError(f'{y.name!r} has {len(found)} labels: {shown}. Recode it to two, or use family="multinomial".')
     if event is None:
         raise ValueError(f"{y.name!r} has the labels {shown}. Say which is the event with `event`, or give `trials`.")
-    wanted = _folded(event)
+    wanted = columns.folded(event)
     for other in _YES_NO if pair else []:  # YAML, for one, reads `event: Yes` as True
         wanted = pair[other.index(wanted)] if pair and wanted in other else wanted
-    if wanted not in found and not (pair and wanted in pair):
+    unseen = len(found) == 1 and not get_close_matches(wanted, found, cutoff=0.75)  # no events, and not a misspelling
+    if wanted not in found and not (unseen or (pair and wanted in pair)):
         raise unknown(f"event for {y.name!r}", event, found.values())
     return columns.label(found.get(wanted, wanted))

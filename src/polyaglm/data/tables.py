@@ -11,7 +11,7 @@ from polyaglm.data import cells, columns
 from polyaglm.data.expressions import Expression
 from polyaglm.data.formula import Formula, full_rank
 from polyaglm.data.rows import GroupRows, GroupTerm, Rows
-from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_COLUMNS, check_room
 from polyaglm.runtime.messages import unknown
 
@@ -83,9 +83,17 @@ class TableEncoder:
             if not declared and (problem := cells.disguise(value, 0.5, 2)):
                 raise ValueError(f"{problem} If it is a factor, write C({text}).")
             found = [columns.label(each) for each in columns.levels(value)]
-            if expression.reference is not None and expression.reference not in found:
-                raise unknown(f"level of {expression.name!r}", expression.reference, found)
-            levels[text] = sorted(found, key=lambda each: each != expression.reference)
+            if not declared and len(found) > max(100, 0.8 * len(table)):
+                raise ValueError(
+                    f"{expression.name!r} is text that differs in nearly every row. For a factor write C({text})."
+                )
+            chosen = (
+                each.reference for each in expressions.values() if each.name == expression.name and each.reference
+            )
+            reference = expression.reference or next(chosen, None)  # once chosen, it holds throughout the formula
+            if reference is not None and reference not in found:
+                raise unknown(f"level of {expression.name!r}", reference, found)
+            levels[text] = sorted(found, key=lambda each: each != reference)
         varying = [
             (
                 full_rank(effects, set(levels)),
@@ -102,6 +110,11 @@ class TableEncoder:
         texts = [text for each in self._dense + self._sparse for text, _ in each] + self._offsets
         texts = list(self.expressions) if grouped else texts
         return list(dict.fromkeys(name for text in texts for name in self.expressions[text].variables))
+
+    def grouping(self) -> list[str]:
+        """The columns that only name groups."""
+        names = {name for _, by, _ in self._varying for text in by for name in self.expressions[text].variables}
+        return sorted(names - set(self.variables(grouped=False)))
 
     def predictors(self) -> list[str]:
         """The columns behind the fixed effects."""
@@ -177,7 +190,9 @@ class TableEncoder:
             sparse = csr_array((values, (np.arange(len(at)) % max(n, 1), at)), (n, len(self.sparse_names)))
             sparse.eliminate_zeros()
         for (effects, by, found), term in zip(self._varying if grouped else [], self.groups, strict=False):
-            codes, unseen = _group_codes([_one(self.expressions[t](table), self.expressions[t]) for t in by], found)
+            codes, unseen = columns.codes(
+                _crossed([_one(self.expressions[t](table), self.expressions[t]) for t in by]), found
+            )
             groups.append(GroupRows(codes, self._fill(effects, len(term.effects), table), unseen))
         total = np.zeros(n)
         for expression in (self.expressions[text] for text in self._offsets):
@@ -195,13 +210,9 @@ def _crossed(factors: list[pd.Series]) -> pd.Series:
         return factors[0]
     codes, combinations = pd.MultiIndex.from_arrays(factors).factorize()
     escaped = ([columns.label(v).replace("\\", "\\\\").replace(":", "\\:") for v in each] for each in combinations)
-    return pd.Series(np.array([":".join(each) for each in escaped], dtype=object)[codes])
+    return pd.Series(np.array([":".join(each) for each in escaped], dtype=object)[codes], name="group")
 
 
 def _group_levels(factors: list[pd.Series]) -> list[str]:
     found = [columns.levels(each) for each in factors]
     return [columns.label(each) for each in found[0]] if len(found) == 1 else sorted(_crossed(factors).unique())
-
-
-def _group_codes(factors: list[pd.Series], known: list[str]) -> tuple[Indices, list[str]]:
-    return columns.codes(_crossed(factors), known)

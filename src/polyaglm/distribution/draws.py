@@ -168,7 +168,7 @@ def _result_shape(b: Floats, c: Floats, size: Any, out: Any) -> tuple[int, ...]:
         return shape
     if out is not None and not (isinstance(out, np.ndarray) and out.dtype.kind == "f" and out.flags.writeable):
         raise ValueError("out must be a writable NumPy array of floats.")
-    wanted = np.shape(out) if size is None else np.broadcast_shapes(size)
+    wanted = out.shape if out is not None and size is None else np.broadcast_shapes(size)
     if out is not None and out.shape != wanted:
         raise ValueError(f"size {wanted} differs from out's shape {out.shape}.")
     if len(shape) > len(wanted) or any(n not in (1, m) for n, m in zip(shape[::-1], wanted[::-1], strict=False)):

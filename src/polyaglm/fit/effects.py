@@ -1,13 +1,16 @@
 """Average effects on the scale of the outcome: predictions with one variable changed, averaged over rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polyaglm.data import columns
-from polyaglm.data.rows import Encoder
+from polyaglm.data.arrays import labels_of, vector
+from polyaglm.data.rows import Encoder, Rows
 from polyaglm.data.tables import TableEncoder
+from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
 from polyaglm.fit.summary import summarise
 from polyaglm.runtime.jit import Floats
@@ -26,6 +29,9 @@ class Averager:
             table, weights, offset = table.iloc[rows], weights[rows], None if offset is None else offset[rows]
         self.table, self.weights, self.offset = table, weights / weights.sum(), offset
 
+    def _encode(self, table: pd.DataFrame) -> Rows:
+        return self.encoder.encode(table, self.offset, self.predictor.groups != "typical")
+
     def _column(self, variable: str) -> pd.Series:
         if variable not in self.variables:
             raise unknown("predictor", variable, self.variables)
@@ -36,7 +42,10 @@ class Averager:
         self._column(variable)
         changed = self.table.copy(deep=False)
         changed[variable] = values
-        rows = self.encoder.encode(changed, self.offset, self.predictor.groups != "typical")
+        rows = self._encode(changed)
+        if rows.groups:  # a row keeps its groups, even if the variable also names them
+            kept = zip(rows.groups, self._encode(self.table).groups, strict=True)
+            rows = replace(rows, groups=[own._replace(values=new.values) for new, own in kept])
         return sum(self.predictor.blocks(lambda some, span: self.weights[span] @ self.predictor.mean(some), rows))
 
     def levels(self, variable: str) -> list[Any] | None:
@@ -44,7 +53,9 @@ class Averager:
         column = self._column(variable)
         known = _factor_levels(self.encoder, variable)
         if known is None:
-            return columns.levels(column) if columns.is_labels(column) or column.nunique() == 2 else None
+            if columns.is_labels(column):
+                return columns.levels(column)
+            return sorted(column.unique().tolist()) if column.nunique() == 2 else None
         own = {columns.label(each): each for each in column.unique().tolist()}
         return [own.get(each, each) for each in known]
 
@@ -53,24 +64,52 @@ class Averager:
         if values is None:
             low, high = np.quantile(columns.numbers(self.table[variable]), [0.01, 0.99])
             values = np.linspace(low, high, 15).tolist()
+            values = pd.to_datetime(values, unit="D").tolist() if self.table[variable].dtype.kind == "M" else values
         return values
 
     def effects(self, variable: str) -> dict[str, Floats]:
-        """Each level against the reference, or the slope per unit by a central difference."""
+        """Each level against the reference, or the slope per unit by a central difference.
+
+        A number that enters through a step has no slope, so its upper quartile is set against its lower.
+        """
         if (levels := self.levels(variable)) is not None:
             base = self.average(variable, levels[0])
-            return {f"{variable}: {each} vs {levels[0]}": self.average(variable, each) - base for each in levels[1:]}
+            names = [f"{variable}: {columns.label(each)} vs {columns.label(levels[0])}" for each in levels[1:]]
+            return {name: self.average(variable, each) - base for name, each in zip(names, levels[1:], strict=True)}
         x = columns.numbers(self.table[variable])
+        expressions = self.encoder.expressions.values() if isinstance(self.encoder, TableEncoder) else []
+        if any(each.steps and variable in each.variables for each in expressions):
+            a, b = np.quantile(x, [0.25, 0.75], method="nearest")
+            a, b = (a, b) if a < b else (x.min(), x.max())
+            return {f"{variable}: {b:g} vs {a:g}": self.average(variable, b) - self.average(variable, a)}
         step = 1e-4 * (x.std() or 1.0)
         low = np.maximum(x - step, x.min())  # a transform may be undefined below the data
         change = self.average(variable, low + 2 * step) - self.average(variable, low)
-        return {f"{variable}: per unit": change / (2 * step)}
+        return {f"{variable}: per {'day' if self.table[variable].dtype.kind in 'mM' else 'unit'}": change / (2 * step)}
 
     def table_of(self, draws: dict[Any, Floats], level: float) -> pd.DataFrame:
         classes = self.predictor.response.classes
         index = pd.MultiIndex.from_product([list(draws), classes]) if classes else pd.Index(list(draws))
         values = np.vstack([np.empty((0, len(self.predictor.draws.x))), *draws.values()])
         return summarise(index, values.T, level)
+
+
+def new_averager(predictor: Predictor, training: Training | None, data: Any, offset: Any) -> Averager:
+    """Over the training rows if they are given, else over `data`. An array's columns are called x0, x1, ..."""
+    encoder: Any = predictor.draws.spec.encoder
+    if training is not None:
+        data, offset = training.table, training.rows.offset
+    if isinstance(encoder, TableEncoder):
+        table, offset = columns.as_table(data), None
+    elif encoder.sparse_names:
+        raise ValueError("Average effects are not offered for sparse input.")
+    else:
+        labels = getattr(encoder, "inputs", encoder).labels
+        data = training.rows.take(slice(None)).columns.T if training and data is None else data
+        table = pd.DataFrame(columns.select(data, labels) if labels and labels_of(data) else np.asarray(data))
+        table = table.set_axis(labels or [f"x{j}" for j in range(table.shape[1])], axis=1)
+        offset = None if offset is None else vector(offset, "offset", len(table)).to_numpy()
+    return Averager(predictor, table, training.outcome.frequency if training else np.ones(len(table)), offset)
 
 
 def _factor_levels(encoder: Encoder, variable: str) -> list[str] | None:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from polyaglm.data import columns
-from polyaglm.data.arrays import ArrayEncoder, vector
+from polyaglm.data.arrays import vector
 from polyaglm.data.observed import is_lazy
 from polyaglm.data.rows import Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
 from polyaglm.fit import storage
-from polyaglm.fit.effects import MOST_LEVELS, Averager
+from polyaglm.fit.effects import MOST_LEVELS, Averager, new_averager
 from polyaglm.fit.loo import Loo, loo
 from polyaglm.fit.names import effect_names
 from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
@@ -28,6 +28,7 @@ from polyaglm.runtime.messages import notice, unknown
 if TYPE_CHECKING:
     from polyaglm.fit.plots import Plots
 
+MISPLACED_OFFSET = "`offset` goes with new rows, for a model built from arrays."
 MOST_WATCHED = 200  # parameters whose diagnostics are checked at a fit's first use
 
 
@@ -162,9 +163,14 @@ class Fit:
         return Predictor(self._use().thinned(most) if most else self._use(), groups)
 
     def _rows(self, new: Any, offset: Any, groups: str) -> tuple[Rows, Any]:
+        if new is None and offset is not None:
+            raise ValueError(MISPLACED_OFFSET)
         if new is None:
             rows, _, table = self.trained_on()
             return rows, None if table is None else table.index
+        if groups == "new" and isinstance(encoder := self.spec.encoder, TableEncoder):  # unnamed, they are one group
+            new = columns.as_table(new)
+            new = new.assign(**{name: "new" for name in encoder.grouping() if name not in new})
         return self.spec.encoder.encode(new, offset, groups != "typical"), new.index if isinstance(
             new, pd.DataFrame
         ) else None
@@ -219,41 +225,47 @@ class Fit:
         """The columns behind a formula's fixed effects."""
         return self.spec.encoder.predictors() if isinstance(self.spec.encoder, TableEncoder) else []
 
-    def _averager(self, data: Any, groups: str) -> Averager:
-        encoder, predictor = self.spec.encoder, self._predictor(groups, 1000)
-        if isinstance(encoder, TableEncoder):
-            table: Any = self.trained_on().table if data is None else columns.as_table(data)
-            return Averager(
-                predictor, table, self.trained_on().outcome.frequency if data is None else np.ones(len(table)), None
-            )
-        if data is not None:
-            table = pd.DataFrame(np.asarray(data)).add_prefix("x")
-            return Averager(predictor, table, np.ones(len(table)), None)
-        if not isinstance(encoder, ArrayEncoder) or encoder.is_sparse:
-            raise ValueError("Pass the inputs to average over as `data`, a dense array.")
-        rows, outcome, _ = self.trained_on()
-        table = pd.DataFrame(rows.take(slice(None)).columns.T, columns=encoder.names, copy=False)
-        return Averager(predictor, table, outcome.frequency, rows.offset)
+    def _averager(self, data: Any, groups: str, offset: Any) -> Averager:
+        if offset is not None and (data is None or isinstance(self.spec.encoder, TableEncoder)):
+            raise ValueError(MISPLACED_OFFSET)
+        return new_averager(self._predictor(groups, 1000), self.trained_on() if data is None else None, data, offset)
 
-    def effects(self, data: Any = None, level: float = 0.95, *, groups: str = "known") -> pd.DataFrame:
+    def effects(
+        self, data: Any = None, level: float = 0.95, *, groups: str = "known", offset: Any = None
+    ) -> pd.DataFrame:
         """Each predictor's average effect on the probability or expected count, over `data` or the training rows."""
-        averager = self._averager(data, groups)
+        averager = self._averager(data, groups, offset)
         variables = [each for each in averager.variables if len(averager.levels(each) or []) <= MOST_LEVELS]
         return averager.table_of({k: v for each in variables for k, v in averager.effects(each).items()}, level)
 
     def effect(
-        self, variable: str, values: Any = None, data: Any = None, level: float = 0.95, *, groups: str = "known"
+        self,
+        variable: str,
+        values: Any = None,
+        data: Any = None,
+        level: float = 0.95,
+        *,
+        groups: str = "known",
+        offset: Any = None,
     ) -> pd.DataFrame:
         """The average prediction with `variable` set to each of `values`: by default its levels, or a grid."""
-        averager = self._averager(data, groups)
-        values = averager.grid(variable) if values is None else values
+        averager = self._averager(data, groups, offset)
+        values = averager.grid(variable) if values is None else values if np.ndim(values) else [values]
         return averager.table_of({each: averager.average(variable, each) for each in values}, level)
 
     def contrast(
-        self, variable: str, value: Any, reference: Any, data: Any = None, level: float = 0.95, *, groups: str = "known"
+        self,
+        variable: str,
+        value: Any,
+        reference: Any,
+        data: Any = None,
+        level: float = 0.95,
+        *,
+        groups: str = "known",
+        offset: Any = None,
     ) -> pd.DataFrame:
         """The difference and the ratio of the average predictions with `variable` at `value` and at `reference`."""
-        averager = self._averager(data, groups)
+        averager = self._averager(data, groups, offset)
         first, second = averager.average(variable, value), averager.average(variable, reference)
         return averager.table_of({"difference": first - second, "ratio": first / second}, level)
 

@@ -89,8 +89,9 @@ def loo(predictor: Predictor, training: Training) -> Loo:
     return result
 
 
-def compare(fits: "dict[str, Fit]") -> pd.DataFrame:
+def compare(fits: "dict[str, Fit] | list[Fit]") -> pd.DataFrame:
     """Models of the same rows, best first by LOO, with each one's difference from the best and that one's error."""
+    fits = fits if isinstance(fits, dict) else {f"{j}: {fit.spec.title}": fit for j, fit in enumerate(fits)}
     trained = [fit.trained_on() for fit in fits.values()]
     if any(not np.array_equal(a, b) for each in trained for a, b in zip(each.outcome, trained[0].outcome, strict=True)):
         raise ValueError(

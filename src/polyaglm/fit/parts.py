@@ -1,5 +1,6 @@
 """What a fit is made of."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -44,6 +45,10 @@ class Training(NamedTuple):
     rows: Rows
     outcome: Outcome
     table: pd.DataFrame | None
+
+    def checksum(self) -> int:
+        """Of the responses, row by row."""
+        return zlib.crc32(b"".join(each.astype("<f8").tobytes() for each in self.outcome))
 
 
 class Gaussian(NamedTuple):

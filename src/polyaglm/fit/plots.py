@@ -19,7 +19,7 @@ from polyaglm.runtime.messages import unknown
 if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
 
-MOST_ROWS = 20_000  # predictive checks of more rows use a sample
+MOST_ROWS = 20_000  # a rootogram of more rows uses a sample
 
 
 def _styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
@@ -74,13 +74,15 @@ class Plots:
         for k, label in enumerate(classes or [None]):
             part = table.xs(label, level=1) if classes else table
             style: dict[str, Any] = {"color": f"C{k}", "label": f" {label}"}
-            if len(part) > 8 and pd.api.types.is_float_dtype(part.index):
+            if len(part) > 8 and part.index.dtype.kind in "fM":
                 axes.plot(part.index, part["mean"], **style)
                 axes.fill_between(part.index, part["lower"], part["upper"], color=f"C{k}", alpha=0.2, lw=0)
             else:
                 _intervals(axes, part, np.arange(len(part)) + 0.08 * (k - max(len(classes) - 1, 0) / 2), **style)
                 axes.set_xticks(range(len(part)), map(str, part.index), rotation=90 * (len(part) > 6))
                 axes.set_xlim(-0.5, len(part) - 0.5)
+        if part.index.dtype.kind == "M":
+            figure.autofmt_xdate()
         axes.set(xlabel=variable, ylabel="average " + ("expected count" if self._response.counts else "probability"))
         if classes:
             axes.legend()
@@ -93,8 +95,9 @@ class Plots:
 
     @_styled
     def calibration(self, bins: int = 10) -> Figure:
-        """Observed against predicted outcomes in bins of the prediction, with the 95% range of their sampling noise."""
-        rows, outcome, predictor = self._some_rows()
+        """Observed against predicted outcomes in bins of the prediction, with the 95% range that the model expects."""
+        rows, outcome, _ = self._fit.trained_on()
+        predictor = Predictor(self._fit.stacked.thinned(int(np.clip(2e7 / len(rows), 20, 400))))
         predicted = np.hstack(list(predictor.blocks(lambda some, _: predictor.mean(some).mean(axis=2), rows)))
         events, classes = outcome.events, self._response.classes
         events = np.vstack([outcome.trials - events.sum(axis=0), events]) if classes else events
@@ -110,7 +113,9 @@ class Plots:
             )
             total, x, y, variance = (np.bincount(which, each) for each in (size, size * mean, seen, size * noise))
             label = f" {classes[k]}" if classes else None
-            axes.errorbar(x / total, y / total, 1.96 * np.sqrt(variance) / total, fmt="o", color=f"C{k}", label=label)
+            ends = (x + np.outer([-1.96, 1.96], np.sqrt(variance))) / total
+            axes.vlines(x / total, *np.clip(ends, 0, None if self._response.counts else 1), color=f"C{k}", alpha=0.4)
+            axes.plot(x / total, y / total, "o", color=f"C{k}", label=label)
         axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
         what = "mean count" if self._response.counts else "probability"
         axes.set(xlabel=f"predicted {what}", ylabel=f"observed {what.replace('probability', 'share')}")
@@ -177,7 +182,12 @@ class Plots:
         )
         axes.plot(places, own[shown], "x", color=ORANGE, label="the group's own data")
         axes.axhline(float(own @ totals / totals.sum()), color=GREY, lw=0.8, label="all groups")
-        axes.set_xticks(places, [term.levels[j] for j in shown], rotation=90, fontsize=9 if len(shown) < 30 else 6)
+        axes.set_xticks(
+            places,
+            [term.levels[j] for j in shown],
+            rotation=90 * (sum(len(term.levels[j]) + 1 for j in shown) > 60),
+            fontsize=9 if len(shown) < 30 else 6,
+        )
         axes.set(xlabel=term.name, ylabel="mean count" if self._response.counts else "probability")
         axes.legend()
         return figure

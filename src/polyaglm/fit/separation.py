@@ -1,29 +1,62 @@
 """Separation: a direction of the coefficients along which the likelihood never falls, so only the prior holds them."""
 
+from typing import Any
+
 import numpy as np
 
 from polyaglm.fit.parts import Draws, Training
 from polyaglm.runtime.messages import listing
 
-MOST_ENTRIES = 300_000  # of the design, for the linear program; larger ones are tried only along their own mean
-WIDE = 0.8  # a separated row's predictor has a posterior sd above this, under all but very tight priors
+MOST_ENTRIES = 300_000  # of the design, for the linear program
 
 
 def separation_note(draws: Draws, training: Training) -> str | None:
+    if training.rows.extra is not None:
+        return None
+    single = draws.spec.response.outputs == 1
+    names = (_by_one_column(draws, training) or _by_the_mean(draws, training)) if single else None
+    if not (names := names or _by_any_direction(draws, training)):
+        return None
+    return f"The outcomes are separated through {listing(names)}, so the prior drives the posterior in that direction."
+
+
+def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
+    """The rows that would lose if their predictor fell, and those that would if it rose."""
+    events = training.outcome.events[0]
+    return events > 0, (events < training.outcome.trials) | draws.spec.response.counts
+
+
+def _by_one_column(draws: Draws, training: Training) -> list[str]:
+    """Dummies whose rows have no events, or nothing else."""
+    (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
+    dummies = ((name, x > x.min()) for name, x in zip(encoder.names, rows.columns, strict=True) if len(set(x[:50])) < 3)
+    names = [name for name, marked in dummies if (up & marked).any() != (down & marked).any()]
+    if rows.sparse is not None:
+        size, positive = abs(rows.sparse), rows.sparse.min(axis=0).toarray().ravel() >= 0
+        one_sided = positive & ((up @ size > 0) != (down @ size > 0))
+        names += [encoder.sparse_names[j] for j in np.flatnonzero(one_sided)]
+    return names
+
+
+def _by_the_mean(draws: Draws, training: Training) -> list[str]:
+    """All predictors, if the posterior mean puts every event above every other row."""
+    (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
+    mean, p = draws.thinned(400).x[:, draws.fixed].mean(axis=0), len(encoder.names)
+    score = mean[:p] @ rows.columns + (0 if rows.sparse is None else rows.sparse @ mean[p:])
+    apart = score[up].min(initial=np.inf) > score[down].max(initial=-np.inf)
+    return [name for name in encoder.names + encoder.sparse_names if name != "Intercept"] if apart else []
+
+
+def _by_any_direction(draws: Draws, training: Training) -> list[str]:
+    """By a linear program, on a design that is small and has a row whose predictor is vague enough to be suspect."""
     response, encoder, outcome = draws.spec.response, draws.spec.encoder, training.outcome
     p, outputs = len(encoder.names), response.outputs
-    if not p or encoder.sparse_names or training.rows.extra is not None or p * outputs > 300:
-        return None
-    beta = draws.thinned(400).x[:, : p * outputs]
-    if len(training.rows) * p * outputs**2 > MOST_ENTRIES:
-        if outputs > 1 or response.counts or ((outcome.events[0] > 0) & (outcome.events[0] < outcome.trials)).any():
-            return None
-        score, event = beta.mean(axis=0) @ training.rows.columns, outcome.events[0] > 0
-        apart = score[event].min(initial=np.inf) > score[~event].max(initial=-np.inf)
-        return "The predictors separate the outcomes, so the prior drives the posterior." if apart else None
-    columns = training.rows.take(slice(None)).columns
-    if (beta.reshape(len(beta), outputs, p) @ columns[:, :: 1 + columns.shape[1] // 5000]).std(axis=0).max() < WIDE:
-        return None
+    if not 0 < p * outputs <= 300 or len(training.rows) * p * outputs**2 > MOST_ENTRIES:
+        return []
+    beta = draws.thinned(200).x[:, : p * outputs].reshape(-1, outputs, p)
+    psi = beta @ training.rows.take(slice(None, None, 1 + len(training.rows) // 5000)).columns
+    if not (psi.std(axis=0) > np.where(np.abs(psi.mean(axis=0)) > 4, 0.4, 0.8)).any():
+        return []
     from scipy.optimize import linprog
 
     # Each outcome seen in a row must not lose against any other. A count can always be higher, and lower unless 0.
@@ -35,8 +68,6 @@ def separation_note(draws: Draws, training: Training) -> str | None:
     )
     found = linprog(-gains.sum(axis=0), A_ub=-gains, b_ub=np.zeros(len(gains)), bounds=(-1, 1))
     if found.status or (gains @ found.x).max() < 1e-4:
-        return None
+        return []
     sizes = np.abs(found.x).reshape(outputs, p).max(axis=0)
-    names = [name for name, size in zip(encoder.names, sizes, strict=True) if size > 0.01 and name != "Intercept"]
-    through = f" through {listing(names)}" if names else ""
-    return f"The outcomes are separated{through}, so the prior drives the posterior in that direction."
+    return [name for name, size in zip(encoder.names, sizes, strict=True) if size > 0.01]

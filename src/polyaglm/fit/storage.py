@@ -56,7 +56,7 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "theta": fit.theta,
         "omega": fit.omega,
         "gaussian": fit.gaussian and fit.gaussian._asdict(),
-        "info": fit.info,
+        "info": fit.info | ({"checksum": fit.training.checksum()} if fit.training else {}),
         "spec": vars(spec)
         | {"encoder": [kind, spec.encoder.state()], "response": asdict(spec.response), "notes": fit.notes},
     }
@@ -96,10 +96,11 @@ def load(path: str | os.PathLike[str], model: Any = None) -> "Fit":
         raise ValueError(f"{file.name} is not a saved polyaglm fit, or is damaged: {error!r}") from None
     if found > FORMAT_VERSION:
         raise ValueError(f"{file.name} has format version {found}, from a later polyaglm. Upgrade to open it.")
+    training, checksum = model and model.training, content["info"].get("checksum")
+    if training and checksum not in (None, training.checksum()):
+        raise ValueError(f"{file.name} was not fitted from this model: the responses differ.")
     if model is not None and any(
         getattr(model.spec, key) != getattr(spec, key) for key in ("title", "response", "rows", "priors")
     ):
         raise ValueError(f"{file.name} was not fitted from this model: the formula, rows or priors differ.")
-    return Fit(
-        spec, content["x"], content["theta"], content["info"], gaussian, content["omega"], model and model.training
-    )
+    return Fit(spec, content["x"], content["theta"], content["info"], gaussian, content["omega"], training)

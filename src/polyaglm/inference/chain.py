@@ -18,13 +18,15 @@ from polyaglm.inference.slices import update_scales
 from polyaglm.inference.work import SINGULAR, Work, new_work
 from polyaglm.runtime.jit import Floats, jit
 
+TURN = 1.8  # a little over a quarter turn, since a posterior's tails are slower than its Gaussian's
+
 
 class Plan(NamedTuple):
     """What an iteration does."""
 
     every: int = 1  # iterations from one Pólya-gamma sweep to the next
     steps: float = 0.0  # mean gradient steps in a Hamiltonian move; 0 for no such move
-    turn: float = math.pi / 2
+    turn: float = TURN
     thin: int = 1  # iterations for each stored draw
     rate: float = 0.0  # at which slice widths adapt; 0 after warm-up
 

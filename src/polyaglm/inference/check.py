@@ -20,7 +20,8 @@ from polyaglm.runtime.threads import spans
 
 SKEW = 0.06  # of that eigenvalue: sds within about 1.5%
 PARETO_K = 0.7
-SD_ERROR, MEAN_ERROR = 0.025, 0.06  # that importance sampling may show, beyond twice its own error
+SD_ERROR, MEAN_ERROR, SKEWNESS = 0.035, 0.08, 0.4  # that importance sampling may show; 0.4 moves a 95% limit by 0.2 sd
+FEW_ROWS, ROUGH = 10_000, 0.4  # on more rows it has too few draws to see a long tail, so this eigenvalue fails at once
 
 
 def _weighted_gram(nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> tuple[Floats]:
@@ -59,7 +60,8 @@ def _importance(problem: Problem, point: Point, rng: np.random.Generator) -> dic
     noise, mean = np.sqrt(excess @ excess), excess @ standard
     mean_error, sd_error = np.abs(mean).max(), np.abs(excess @ standard**2 - mean**2).max() / 2
     reliable = (k < PARETO_K or np.ptp(log_ratio) < 1) and noise < 0.03
-    passed = reliable and mean_error < MEAN_ERROR + 2 * noise and sd_error < SD_ERROR + noise
+    passed = reliable and mean_error < MEAN_ERROR and sd_error < SD_ERROR
+    passed = passed and np.abs(excess @ standard**3 - 3 * mean).max() < SKEWNESS
     found = {"pareto_k": float(k), "mean_error": float(mean_error), "sd_error": float(sd_error)}
     return {"test": "importance sampling", "passed": bool(passed), **found}
 
@@ -77,6 +79,6 @@ def check(problem: Problem, point: Point, rng: np.random.Generator) -> dict[str,
     # log r is skewed when it is poorly known, and its prior's tail is then too heavy for a Gaussian.
     spread = np.exp(point.state.theta[1, -1]) if len(nodes[0]) > 1 else 0.0
     passed = skew <= SKEW and spread < 0.1
-    if passed or spread > 0.4 or problem.design.layout is not None:
+    if passed or spread > 0.4 or (skew > ROUGH and problem.rows > FEW_ROWS) or problem.design.layout is not None:
         return {"test": "third-derivative bound", "passed": bool(passed), "skew": float(skew)}
     return _importance(problem, point, rng)

@@ -23,7 +23,7 @@ def _start(problem: Problem, point: Point) -> Start:
 
 
 def rough_start(problem: Problem) -> Start:
-    return _start(problem, optimise(problem, sites.gaussian, tolerance=0.05, most=40).point)
+    return _start(problem, optimise(problem, sites.gaussian, tolerance=0.1, most=40).point)
 
 
 def calibrated(

@@ -13,12 +13,12 @@ from tqdm import tqdm
 from polyaglm.algebra.gaussian import backward
 from polyaglm.algebra.problem import Problem
 from polyaglm.distribution.stream import new_stream
-from polyaglm.inference.chain import Chain, Plan
+from polyaglm.inference.chain import TURN, Chain, Plan
 from polyaglm.inference.hamiltonian import Reference
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans, thread_map
 
-ACCEPTANCE = 0.88
+ACCEPTANCE = 0.9
 MOST_STEPS = 200.0
 
 
@@ -72,7 +72,7 @@ def _retune(plan: Plan, accepted: float, xs: Floats, start: Start) -> Plan:
     turn, count = plan.turn, xs.shape[0] * xs.shape[1]
     if count >= 100 and accepted > 0.5 and len(start.sd):
         widest = (xs.reshape(count, -1).std(axis=0) / start.sd).max() - 2 / math.sqrt(count)
-        turn = math.pi / 2 * float(np.clip(widest, 1, 4))
+        turn = float(np.clip(math.pi / 2 * widest, TURN, 2 * math.pi))
     return plan._replace(steps=float(np.clip(turn / step, 1, MOST_STEPS)), turn=turn)
 
 
@@ -121,8 +121,12 @@ def run_chains(
 
     with progress:
         plan = Plan(steps=0.0 if start is None else 2.0, rate=0.05)
-        for count in np.diff(np.round(warmup * np.array([0, 0.05, 0.1, 0.18, 0.3, 0.6, 1]))).astype(int):
-            xs, thetas, _, accepted = advance(plan, int(count), problem.size, 0)
+        done, accepted = 0, 0.0
+        for share in (0.05, 0.1, 0.18, 0.3, 0.6, 1):
+            if share in (0.1, 0.18, 0.6) and (start is None or (accepted > 0.8 and plan.steps < 4)):
+                continue  # an easy posterior needs fewer windows
+            count, done = round(share * warmup) - done, round(share * warmup)
+            xs, thetas, _, accepted = advance(plan, count, problem.size, 0)
             if start is not None and count:
                 plan = _retune(plan, accepted, xs, start)
         if start is not None and problem.grouped:

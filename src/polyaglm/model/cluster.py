@@ -199,7 +199,7 @@ def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[st
 
     def encode(part: dict[str, Any]) -> Part:
         rows = encoder.encode(part["X"], part["offset"])
-        _, outcome, used = source.read(len(rows), part["y"], part["trials"], part["weights"], response)
+        _, outcome, used = source.read(part["X"], part["y"], part["trials"], part["weights"], response)
         if used is None:
             return rows, outcome, {}
         return rows.take(used), outcome, {"with no trials or weight": len(rows) - len(used)}

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from polyaglm.algebra.priors import Normal
-from polyaglm.data.arrays import ArrayEncoder, as_matrix
+from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of
 from polyaglm.data.observed import ArrayData, TableData, is_lazy
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
@@ -93,15 +93,15 @@ class Model(BaseModel):
             build_from_array(model, source, X, {"y": y, "trials": trials, "weights": weights, "offset": offset}, prior)
             return model
         matrix = as_matrix(X)
-        (n, p), (response, outcome, used) = matrix.shape, source.read(matrix.shape[0], y, trials, weights)
+        (n, p), (response, outcome, used) = matrix.shape, source.read(X, y, trials, weights)
         # The sparse solvers need one output and independent priors, and do not pay on a small, narrow matrix.
         dense = (
             bool(response.classes)
             or (isinstance(prior, Normal) and prior.precision.ndim > 1)
             or (p <= 64 and n * p < 1e7)
         )
-        encoder = ArrayEncoder(p, sparse.issparse(matrix) and not dense, offset is not None)
-        rows = encoder.encode(matrix, offset)
+        encoder = ArrayEncoder(p, sparse.issparse(matrix) and not dense, offset is not None, labels_of(X))
+        rows = encoder.encode(X, offset)
         rows = rows if used is None else rows.take(used)
         left_out = {} if used is None else {"with no trials or weight": n - len(used)}
         model._build(f"y ~ X, with {p:,} columns", encoder, response, rows, outcome, prior, left_out)
@@ -128,6 +128,13 @@ class Model(BaseModel):
         if encoder.sparse_names and isinstance(prior, Normal) and prior.precision.ndim > 1:
             raise ValueError("A prior with covariances is not offered with a factor of over 200 levels.")
         notes = _notes(encoder.names, tally.dense, tally, response)
+        if single := [text.strip("`") for text, found in getattr(encoder, "levels", {}).items() if len(found) == 1]:
+            notes.append(f"Constant factors, which have no effect to estimate: {listing(single)}.")
+        notes += [
+            f"{t.name!r} has one group, so only the prior decides its sd." for t in encoder.groups if len(t.levels) == 1
+        ]
+        if rows is not None and np.ptp(rows.offset) > 50:
+            notes.append("The offset varies by over 50 on the log scale. An exposure goes in as offset(log(...)).")
         sds, slopes = tally.dense.default_sd(), []
         if rows is not None and outcome is not None:
             slopes = [Spread.of(term.values, outcome.frequency) for term in rows.groups]

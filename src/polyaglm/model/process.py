@@ -4,11 +4,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.priors import DefaultDispersion
 from polyaglm.algebra.problem import Block, Problem, extra_covariance
-from polyaglm.data.arrays import ArrayEncoder, as_matrix, transposed
+from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of, transposed
 from polyaglm.data.kernels import Kernel, ProcessEncoder, SquaredExponential, independent
 from polyaglm.data.observed import ArrayData
 from polyaglm.fit.parts import Spec, Training
@@ -53,9 +54,11 @@ class GaussianProcess(BaseModel):
     ) -> None:
         matrix, kernel = _matrix(X), SquaredExponential() if kernel is None else kernel
         total, d = matrix.shape
-        if not isinstance(kernel, Kernel) or np.shape(kernel.length_scale) not in ((), (1,), (d,)):
-            raise ValueError(f"kernel must be a pg.SquaredExponential or pg.Matern, with 1 or {d} length scales.")
-        response, outcome, used = ArrayData(family, event).read(total, y, trials, weights)
+        if not isinstance(kernel, Kernel):
+            raise ValueError(f"kernel must be pg.SquaredExponential() or pg.Matern(), not {kernel!r}.")
+        if np.shape(kernel.length_scale) not in ((), (1,), (d,)):
+            raise ValueError(f"The kernel has {np.size(kernel.length_scale)} length scales, but X has {d} columns.")
+        response, outcome, used = ArrayData(family, event).read(X, y, trials, weights)
         if response.classes and offset is not None:
             raise ValueError(f"An offset is not offered for {family} models.")
         inputs = ArrayEncoder(d, False, False).encode(matrix, offset)
@@ -88,7 +91,7 @@ class GaussianProcess(BaseModel):
         nu = kernel.nu
 
         def encoder_of(sd: float, scales: Floats, points: Floats, root: Floats) -> ProcessEncoder:
-            return ProcessEncoder(nu, sd, origin, scales, points, root, intercept, offset is not None)
+            return ProcessEncoder(nu, sd, origin, scales, points, root, intercept, offset is not None, labels_of(X))
 
         def choose(count: int, scales: Floats) -> Floats:
             return spread_points(centred / scales[:, None], count, outcome.frequency) * scales[:, None]
@@ -115,7 +118,7 @@ class GaussianProcess(BaseModel):
         priors |= {"dispersion": str(dispersion)} if dispersion else {}
         left_out = {} if used is None else {"with no trials or weight": total - n}
         self.spec = Spec(f"y ~ Gaussian process of {d} inputs", encoder, response, n, left_out, priors, [])
-        self.training = Training(rows, outcome, None)
+        self.training = Training(rows, outcome, pd.DataFrame(inputs.columns.T, columns=labels_of(X), copy=False))
 
     @staticmethod
     def _points(inducing: Any, inputs: Floats, outputs: int) -> Floats | int | None:

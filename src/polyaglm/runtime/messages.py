@@ -14,9 +14,9 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
-def unknown(kind: str, name: object, known: Iterable[object]) -> ValueError:
+def unknown(kind: str, name: object, known: Iterable[object], lead: str = "Choose from") -> ValueError:
     """The error for a name that is not among `known`, with the nearest match."""
     names = {str(each).casefold(): each for each in known}
     near = difflib.get_close_matches(str(name).casefold(), names, n=1)
-    hint = f"Did you mean {names[near[0]]!r}?" if near else f"Choose from {listing(names.values(), 20)}."
+    hint = f"Did you mean {names[near[0]]!r}?" if near else f"{lead} {listing(names.values(), 20)}."
     return ValueError(f"Unknown {kind} {listing([name])}. {hint}")

@@ -33,7 +33,8 @@ def show(table: pd.DataFrame, digits: int = 3) -> None:
     def number(value: float) -> str:
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{digits}f}"
 
-    display(HTML(table.to_html(float_format=number, na_rep="", border=0)))
+    counts = {name: "{:,.0f}".format for name in table.columns if str(name).startswith("ess_")}
+    display(HTML(table.to_html(float_format=number, formatters=counts, na_rep="", border=0)))
 
 
 def coloured_lines(axes: Any, x: Floats, curves: Floats, order: Any, **style: Any) -> Any:

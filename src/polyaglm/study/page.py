@@ -15,6 +15,7 @@ table { border-collapse: collapse; font-size: .8rem; margin: .8rem 0; display: b
 th, td { padding: .25rem .6rem; text-align: right; border: 0; border-bottom: 1px solid #ddd; }
 tbody th { text-align: left; font-weight: 500; }
 summary { font-size: .72rem; color: #666; cursor: pointer; }
+.MathJax_Display { overflow: auto hidden; padding: .2rem 0; }
 .anchor-link { display: none; }
 .warning { border-left: 4px solid #D55E00; padding-left: .8rem; }
 .good { border-left: 4px solid #009E73; padding-left: .8rem; }

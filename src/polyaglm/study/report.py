@@ -84,7 +84,7 @@ def _effects(fit: Fit) -> list[str]:
 
 
 def _checks(fit: Fit) -> list[str]:
-    parts = [_text("Observed against predicted. The bars should mostly cross the diagonal.")]
+    parts = [_text("Observed against predicted. Most dots should lie on their bars, the range that the model expects.")]
     parts.append(_image(fit.plot.calibration(), "Calibration"))
     if not fit.spec.response.classes and fit.spec.response.event is None:
         parts += [

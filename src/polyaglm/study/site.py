@@ -13,8 +13,7 @@ from polyaglm.study.page import page
 
 MATHJAX = """<script type="text/x-mathjax-config">MathJax.Hub.Config({
 tex2jax: {inlineMath: [["$", "$"]], processEscapes: true}, messageStyle: "none", showMathMenu: false,
-"HTML-CSS": {availableFonts: [], preferredFont: null, webFont: "STIX-Web", imageFont: null,
-linebreaks: {automatic: true}}
+"HTML-CSS": {availableFonts: [], preferredFont: null, webFont: "STIX-Web", imageFont: null}
 });</script><script src="mathjax/MathJax.js?config=TeX-AMS-MML_HTMLorMML-full"></script>"""
 
 
@@ -84,7 +83,7 @@ def render(notebook: Any, title: str) -> str:
 def index(sources: list[Path], analyses: list[str]) -> str:
     parts = [
         "<h1>Pólya-gamma augmentation</h1>",
-        "<p>Every number and figure on these pages comes from this run of the pipeline.</p>",
+        "<p>The figures and results on these pages come from this run of the pipeline.</p>",
     ]
     for source in sources:
         title, lead = heading(source)
