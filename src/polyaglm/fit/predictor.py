@@ -11,11 +11,12 @@ from scipy.special import expit, ndtri
 
 from polyaglm.algebra.cubature import sigmoid_rule
 from polyaglm.algebra.problem import extra_covariance
+from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.rows import Rows
 from polyaglm.distribution.stream import Seed, draw_key
 from polyaglm.fit.parts import Draws, Gaussian
 from polyaglm.fit.summary import interval, tails
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas, spans, thread_map
 
@@ -24,6 +25,13 @@ def _noise(name: str, count: int, width: int) -> Floats:
     """Standard normals that depend on `name` alone, so that a row's prediction does not depend on the others."""
     quantiles = ndtri((np.arange(count) + 0.5) / count)
     return np.random.default_rng(zlib.crc32(name.encode())).permuted(np.tile(quantiles[:, None], width), axis=0)
+
+
+@jit()
+def _to_probability(values: Floats) -> None:
+    for i in range(values.size):
+        e = exp_negative(-abs(values[i]))
+        values[i] = (1.0 if values[i] > 0.0 else e) / (1.0 + e)
 
 
 class Predictor:
@@ -40,7 +48,7 @@ class Predictor:
     def link(self, rows: Rows, rng: np.random.Generator | None = None) -> Floats:
         """(K, n, S). With `rng`, what inducing points leave out is drawn for each row on its own."""
         draws, count = self.draws, len(self.draws.x)
-        eta = rows.columns.T @ self.dense
+        eta = np.matmul(rows.columns.T, self.dense, order="C")
         if rows.offset.any():
             eta += rows.offset[:, None]
         if rows.sparse is not None:
@@ -63,12 +71,12 @@ class Predictor:
     def mean(self, rows: Rows, rng: np.random.Generator | None = None) -> Floats:
         """The probability or expected count, (1, n, S); for classes every class's probability."""
         eta = self.link(rows, rng)
-        with np.errstate(over="ignore"):
-            if self.response.counts:
+        if self.response.counts:
+            with np.errstate(over="ignore"):
                 return np.exp(eta, out=eta)
-            if not self.response.classes:
-                np.exp(np.negative(eta, out=eta), out=eta)
-                return np.reciprocal(np.add(eta, 1, out=eta), out=eta)
+        if not self.response.classes:
+            _to_probability(eta.reshape(-1))
+            return eta
         eta = np.concatenate([np.zeros_like(eta[:1]), eta])
         np.exp(eta - eta.max(axis=0), out=eta)
         return eta / eta.sum(axis=0)
@@ -80,6 +88,8 @@ class Predictor:
             r = self.draws.dispersion
             return rng.poisson(np.minimum(rng.gamma(r, np.minimum(mean[0], 1e100) / r), 1e18))
         if not self.response.classes:
+            if (trials == 1).all():
+                return (rng.random(mean[0].shape) < mean[0]).astype(np.int64)
             return rng.binomial(trials.astype(np.int64)[:, None], mean[0])
         return (rng.random(mean.shape[1:]) > mean.cumsum(axis=0)[:-1]).sum(axis=0)
 

@@ -15,12 +15,13 @@ def tails(level: float) -> tuple[float, float]:
 
 
 def interval(values: Floats, level: float) -> tuple[Floats, Floats]:
-    """Equal-tailed bounds along the last axis. A vectorised sort is quicker than `numpy.quantile`."""
-    ordered, last = np.sort(values, axis=-1), values.shape[-1] - 1
+    """Equal-tailed bounds along the last axis. NumPy vectorises a partition only at a single place."""
+    values, last = values.copy(), values.shape[-1] - 1
 
     def quantile(q: float) -> Floats:
-        below, share = int(q * last), q * last % 1
-        return ordered[..., below] + share * (ordered[..., min(below + 1, last)] - ordered[..., below])
+        above, share = min(int(q * last) + 1, last), q * last % 1
+        values.partition(above, axis=-1)
+        return share * values[..., above] + (1 - share) * values[..., : max(above, 1)].max(axis=-1)
 
     low, high = tails(level)
     return quantile(low), quantile(high)
