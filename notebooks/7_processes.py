@@ -66,7 +66,7 @@ Its log loss on the test set, `MASS/synth.te`, is {ripley["loss"]:.3f}.""")
 # %% [markdown]
 # ## Three classes
 #
-# Give each class its own process. The softmax can be used as it is. *One-vs-each* (Titsias, 2016; Snell and Zemel,
+# Give each class its own process. The softmax can be used as it is. *One-vs-each* (see Snell and Zemel,
 # 2020) replaces it by a product of sigmoids that lies below it,
 #
 # $$\frac{e^{f_y}}{\sum_k e^{f_k}} \ \ge\ \prod_{k \ne y} \sigma(f_y - f_k),$$

@@ -276,6 +276,12 @@ def test_separation_is_noted_at_any_size(kind, n, rng):
     assert "prior drives" in model.approximate("cavi", max_iterations=20).notes[-1]
 
 
+def test_one_classs_prior_serves_each(trial):
+    cov = np.array([[2, 0.1], [0.1, 0.5]])
+    priors = pg.Normal([1, 0], cov=cov), pg.Normal([1, 0, 1, 0], cov=np.kron(np.eye(2), cov))
+    assert_same(*(cavi("party ~ treated", trial, family="multinomial", prior=each).summary() for each in priors))
+
+
 def test_things_that_never_vary(trial):
     assert "no events" in pg.Model("y ~ age", trial.assign(y="alive"), event="dead").spec.notes[0]
     assert "'site'" in pg.Model("y ~ site", trial.assign(site="a")).spec.notes[0]

@@ -98,7 +98,7 @@ def run_chains(
     """Plain Gibbs if `start` is None; otherwise sweeps and Hamiltonian moves, tuned in warm-up."""
     running = [_new_chain(problem, start, rng) for _ in range(chains)]
     gradient, sweep = costs(problem)
-    progress = tqdm(total=warmup + draws, desc="sampling", delay=3, leave=False, disable=None, unit=" iterations")
+    progress = tqdm(total=warmup + draws, desc="sampling", delay=3, leave=False, mininterval=1, unit=" iterations")
 
     def advance(plan: Plan, count: int, size: int, kept: int) -> tuple[Floats, Floats, Floats, float]:
         """`count` iterations of every chain, in calls short enough for Ctrl-C to be seen."""

@@ -64,7 +64,11 @@ def resolve(
     centred = np.full(outputs, getattr(encoder, "intercept", False) and not isinstance(prior, Normal))
     width = len(names) // outputs
     if isinstance(prior, Normal):
-        mean, precision = prior.expand(len(names))
+        each = outputs > 1 and width in (prior.mean.size, *prior.precision.shape[:1]) and width > 1  # one class's prior
+        mean, precision = prior.expand(width if each else len(names))
+        if each:
+            mean = np.tile(mean, outputs)
+            precision = np.tile(precision, outputs) if precision.ndim == 1 else np.kron(np.eye(outputs), precision)
     elif centred.any():
         mean[::width] = 0.0 - offset_mean
     for j, name in enumerate(names if own else []):
