@@ -75,7 +75,7 @@ def against_nuts():
     model, draws = pg.Model.from_arrays(*simulated(10**6), prior=pg.Normal(0, 2.5)), 200
     runs = {
         "polyaglm": lambda seed: model.sample(draws, chains=1, seed=seed).x,
-        "NumPyro dense, 64-bit": peers.numpyro_sampler(model, draws, dense=True, bits=64, warmup=150, chains=1),
+        "NumPyro dense, 32-bit": peers.numpyro_sampler(model, draws, dense=True, bits=32, warmup=150, chains=1),
     }
     found = {name: timed(partial(run, 1)) for name, run in runs.items()}
     record(

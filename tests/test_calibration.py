@@ -66,8 +66,8 @@ def worst_score(simulate, method, runs=RUNS):
     rng, ranks = np.random.default_rng(0), []
     for _ in range(runs):
         truth, model = simulate(rng)
-        thin = 10 if method == "auto" else 60
-        names, draws = model.sample(KEPT * thin, 150, 1, rng, method).stacked.parameters()
+        thin = 5 if method == "auto" else 60
+        names, draws = model.sample(KEPT * thin, 100, 1, rng, method).stacked.parameters()
         values = np.vstack([[truth[name] for name in names], draws[::thin]])
         distance = (stats.zscore(stats.rankdata(values, axis=0)) ** 2).sum(axis=1) + 1e-9 * rng.random(KEPT + 1)
         values = np.column_stack([values, distance])

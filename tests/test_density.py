@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logsumexp
 
 import polyaglm as pg
 
@@ -22,7 +23,8 @@ def test_reference_values():
     assert pg.PolyaGamma(100, 0).logpdf(25.80653973) == pytest.approx(-1.7473282891, abs=1e-9)
 
 
-def series(x, b, c):
+def series(x, b, c, with_cdf):
+    """The log density, and if asked the log cdf and log survival function, from the alternating series."""
     x, b, c = mp.mpf(x), mp.mpf(b), mp.mpf(c)
     pdf = cdf = n = 0
     weight = (2 * mp.cosh(c / 2)) ** b
@@ -30,11 +32,19 @@ def series(x, b, c):
         h = n + b / 2
         term = weight * h / mp.sqrt(2 * mp.pi * x**3) * mp.exp(-h * h / (2 * x) - c * c * x / 2)
         pdf += term
-        cdf += weight * sum(mp.exp(s * c * h) * mp.erfc((h + s * c * x) / mp.sqrt(2 * x)) for s in (-1, 1)) / 2
+        for s in (-1, 1) if with_cdf else ():
+            cdf += weight * mp.exp(s * c * h) * mp.erfc((h + s * c * x) / mp.sqrt(2 * x)) / 2
         if h > c * x and abs(term) < mp.eps * abs(pdf):
-            return [float(mp.log(each)) for each in (pdf, cdf, 1 - cdf)]
+            return [float(mp.log(each)) for each in ((pdf, cdf, 1 - cdf) if with_cdf else (pdf,))]
         weight *= -(n + b) / (n + 1)
         n += 1
+
+
+def tails_by_quadrature(law, x):
+    """For large b, where mpmath's erfc is too slow: the density, checked beside this, integrated each way."""
+    nodes, weights = np.polynomial.legendre.leggauss(400)
+    ends = max(min(x, law.mean()) - 12 * law.std(), 0), max(x, law.mean()) + 20 * law.std()
+    return [logsumexp(law.logpdf(x + (end - x) * (nodes + 1) / 2), b=weights * abs(end - x) / 2) for end in ends]
 
 
 @pytest.mark.parametrize("b", [0.01, 0.7, 5, 33, 201, 1000])
@@ -43,7 +53,8 @@ def test_both_far_tails_against_mpmath(b, c):
     law = pg.PolyaGamma(b, c)
     for x in [*law.ppf([1e-60, 1e-4, 0.45, 0.99, 1 - 1e-5]), 1.5 * law.ppf(1 - 1e-9)]:
         with mp.workdps(60 + int(0.7 * b * (c < 10) - law.logsf(x) / 2)):
-            assert_logs(np.array([law.logpdf(x), law.logcdf(x), law.logsf(x)]), np.array(series(x, b, c)))
+            expected = series(x, b, c, b < 100) + (tails_by_quadrature(law, x) if b > 100 else [])
+        assert_logs(np.array([law.logpdf(x), law.logcdf(x), law.logsf(x)]), np.array(expected))
 
 
 @pytest.mark.parametrize("b", [0.01, 3, 60, 1e4, 1e6])

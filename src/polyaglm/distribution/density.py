@@ -106,7 +106,7 @@ def _contour(x: float, b: float, c: float, kind: int) -> float:
         move = mu * complex(-u * u, 2.0 * u)
         s = start + move
         root = cmath.sqrt(0.5 * (mu - HALF_PI2 + move))
-        exponent = s * x - b * (0.5 * s / (root + 0.5 * c) + cmath.log(1.0 + cmath.exp(-2.0 * root)) - level)
+        exponent = move * x - b * (0.5 * s / (root + 0.5 * c) + cmath.log(1.0 + cmath.exp(-2.0 * root)) - level)
         if node == 0:
             peak = exponent.real
         term = cmath.exp(exponent - peak) * complex(1.0, u)
@@ -114,6 +114,7 @@ def _contour(x: float, b: float, c: float, kind: int) -> float:
         if exponent.real - peak < -36.0:
             break
     total *= 2.0 * step * mu / math.pi
+    peak += start * x  # kept out of the loop, where its size would swamp the rest
     if kind == PDF:
         return peak + math.log(total)
     # The integrand has a pole at s = 0. Near the path it shifts the trapezoid sum by a known amount.
