@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from polyaglm.algebra.priors import DefaultDispersion, HalfStudentT, Normal, Positive
 from polyaglm.algebra.scales import GroupPrior
@@ -68,7 +69,7 @@ def resolve(
         mean, precision = prior.expand(width if each else len(names))
         if each:
             mean = np.tile(mean, outputs)
-            precision = np.tile(precision, outputs) if precision.ndim == 1 else np.kron(np.eye(outputs), precision)
+            precision = np.tile(precision, outputs) if precision.ndim == 1 else block_diag(*[precision] * outputs)
     elif centred.any():
         mean[::width] = 0.0 - offset_mean
     for j, name in enumerate(names if own else []):
