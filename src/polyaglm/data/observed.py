@@ -1,5 +1,7 @@
 """Which rows a model uses, and what was observed in them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +22,34 @@ def is_lazy(data: Any) -> bool:
     return hasattr(data, "__dask_graph__")
 
 
-def _informative(outcome: Outcome) -> Indices | None:
-    """The positions of the rows with some trials and weight, or None if that is all of them."""
-    keep = outcome.frequency > 0
-    return None if keep.all() else np.flatnonzero(keep)
+def _observe(
+    y: pd.Series | pd.DataFrame,
+    trials: pd.Series | None,
+    weights: pd.Series | None,
+    response: Response,
+    relearn: Callable[[Any], Response] | None,
+) -> tuple[Response, Outcome, Indices | None]:
+    """The response, its values in the rows with some trials and weight, and their positions unless they are all.
+
+    A partition of a larger table has no `relearn`: it keeps its response, and may end up empty.
+    """
+    outcome = response.encode(y, trials, weights)
+    if (keep := outcome.frequency > 0).all():
+        return response, outcome, None
+    used = np.flatnonzero(keep)
+    if relearn and not len(used):
+        raise ValueError(NO_ROWS)
+    if relearn and response.classes:  # a class may have gone with those rows
+        response = relearn(y.iloc[used])
+        return response, response.encode(y.iloc[used], None, pd.Series(outcome.weights[used])), used
+    return response, outcome.take(used), used
+
+
+def _stated(trials: Any) -> str | float | None:
+    """Trials as a response remembers them: a column's name, or one number for every row."""
+    if trials is None or isinstance(trials, str):
+        return trials
+    return float(trials) if np.ndim(trials) == 0 else "trials"
 
 
 class TableData:
@@ -58,10 +84,7 @@ class TableData:
         return table[keep], {name: column[keep] for name, column in extras.items()}, int((~keep).sum())
 
     def response(self, y: Any) -> Response:
-        trials = self.given.get("trials")
-        if trials is not None and not isinstance(trials, str):
-            trials = float(trials) if np.ndim(trials) == 0 else "trials"
-        return learn_response(self.family, y, trials, self.event)
+        return learn_response(self.family, y, _stated(self.given.get("trials")), self.event)
 
     def read(
         self, data: Any, response: Response | None = None
@@ -76,17 +99,17 @@ class TableData:
             raise ValueError(f"The response {self.y.name} must be one column.")
         if table.empty and response is None:
             raise ValueError(NO_ROWS)
-        learned = response or self.response(y)
-        outcome = learned.encode(y, extras.get("trials"), extras.get("weights"))
+        learned, outcome, used = _observe(
+            y,
+            extras.get("trials"),
+            extras.get("weights"),
+            response or self.response(y),
+            None if response else self.response,
+        )
         left_out = {"with a missing value": dropped}
-        if (used := _informative(outcome)) is not None:
+        if used is not None:
             left_out["with no trials or weight"] = len(table) - len(used)
-            table, outcome = table.iloc[used], outcome.take(used)
-            if learned.classes and response is None and len(used):  # a class may have gone with those rows
-                learned = self.response(y.iloc[used])
-                outcome = learned.encode(y.iloc[used], None, pd.Series(outcome.weights))
-        if table.empty and response is None:
-            raise ValueError(NO_ROWS)
+            table = table.iloc[used]
         return table, learned, outcome, {reason: count for reason, count in left_out.items() if count}
 
 
@@ -100,8 +123,7 @@ class ArrayData:
         return vector(y, "y", n)
 
     def response(self, y: pd.Series | pd.DataFrame, trials: Any) -> Response:
-        sizes = None if trials is None else float(trials) if np.ndim(trials) == 0 else "trials"
-        return learn_response(self.family, y, sizes, self.event)
+        return learn_response(self.family, y, _stated(trials), self.event)
 
     def read(
         self, X: Any, y: Any, trials: Any, weights: Any, response: Response | None = None
@@ -114,14 +136,8 @@ class ArrayData:
             raise ValueError(NO_ROWS)
         values = self.values(n, y)
         learned = response or self.response(values, trials)
-        extras = (
-            None if each is None else vector(each, name, n) for name, each in (("trials", trials), ("weights", weights))
+        sizes = None if trials is None else vector(trials, "trials", n)
+        frequencies = None if weights is None else vector(weights, "weights", n)
+        return _observe(
+            values, sizes, frequencies, learned, None if response else partial(self.response, trials=trials)
         )
-        outcome = learned.encode(values, *extras)
-        used = _informative(outcome)
-        if used is not None and not len(used) and response is None:
-            raise ValueError(NO_ROWS)
-        if used is not None and learned.classes and response is None:  # a class may have gone with those rows
-            learned = self.response(values.iloc[used], trials)
-            return learned, learned.encode(values.iloc[used], None, pd.Series(outcome.weights[used])), used
-        return learned, outcome if used is None else outcome.take(used), used

@@ -1,6 +1,7 @@
 """Average effects on the scale of the outcome: predictions with one variable changed, averaged over rows."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from polyaglm.data import columns
 from polyaglm.data.arrays import labels_of, vector
-from polyaglm.data.rows import Encoder, Rows
+from polyaglm.data.rows import Encoder, GroupRows, Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
@@ -32,6 +33,10 @@ class Averager:
     def _encode(self, table: pd.DataFrame) -> Rows:
         return self.encoder.encode(table, self.offset, self.predictor.groups != "typical")
 
+    @cached_property
+    def _own_groups(self) -> list[GroupRows]:
+        return self._encode(self.table).groups
+
     def _column(self, variable: str) -> pd.Series:
         if variable not in self.variables:
             raise unknown("predictor", variable, self.variables)
@@ -44,7 +49,7 @@ class Averager:
         changed[variable] = values
         rows = self._encode(changed)
         if rows.groups:  # a row keeps its groups, even if the variable also names them
-            kept = zip(rows.groups, self._encode(self.table).groups, strict=True)
+            kept = zip(rows.groups, self._own_groups, strict=True)
             rows = replace(rows, groups=[own._replace(values=new.values) for new, own in kept])
         return sum(self.predictor.blocks(lambda some, span: self.weights[span] @ self.predictor.mean(some), rows))
 
