@@ -8,7 +8,10 @@ from polyaglm.study.stage import Result
 
 
 def gibbs(data: Result, prior_precision: float, sweeps: int, burn_in: int, chains: int, seed: int) -> Result:
-    """Keeps the burn-in, for the figures, and ω at about 60 sweeps of the first chain."""
+    """Keeps the burn-in, for the figures, and ω at about 60 sweeps of the first chain.
+
+    That chain's start is run again for ω, which for every sweep of a long run would not fit in memory.
+    """
     model = Model.from_arrays(basis(data["x"]), data["y"], prior=Normal(0, precision=prior_precision))
     fit = model.sample(sweeps, warmup=0, chains=chains, seed=seed, method="gibbs")
     first = model.sample(min(sweeps, 5000), warmup=0, chains=1, seed=seed, method="gibbs", keep_omega=True)

@@ -45,6 +45,12 @@ def execute(source: Path) -> Any:
     return notebook
 
 
+def as_text(notebook: Any) -> str:
+    import nbformat
+
+    return nbformat.writes(nbformat.from_dict(notebook)) + "\n"
+
+
 def heading(source: Path) -> tuple[str, str]:
     """A notebook's title and its first paragraph."""
     import jupytext
