@@ -35,3 +35,15 @@ def trial():
     table["claims"] = rng.negative_binomial(2, 2 / (2 + table.years * np.exp(eta)))
     table["party"] = np.array(["red", "green", "blue"])[(np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(n, 3))).argmax(1)]
     return table
+
+
+@pytest.fixture
+def rare_levels():
+    """Many rows, of which two sites have few; one of them has no events."""
+    rng, n = np.random.default_rng(2), 12_000
+    table = pd.DataFrame({"x": rng.normal(3, 1, n), "site": rng.choice(["a", "b"], n)})
+    table.loc[:29, "site"], table.loc[30:59, "site"] = "few", "none"
+    eta = np.where(table.site == "none", -30, table.x - 5.5 + 0.5 * (table.site == "b"))
+    table["y"], table["claims"] = rng.binomial(1, expit(eta)), rng.negative_binomial(1, 1 / (1 + 3 * np.exp(eta)))
+    table["party"] = table.y * rng.integers(1, 3, n)
+    return table

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
+from judges import assert_agrees
 
 import polyaglm as pg
 from polyaglm.model.cluster import ClusterProblem
@@ -67,6 +68,14 @@ def test_an_array_fit_survives_a_killed_worker(client, rng, monkeypatch):
     client.wait_for_workers(2)
     assert victim not in client.run(os.getpid).values()
     assert len(lazy.sample(20, 20, seed=0).summary()) == 4
+
+
+def test_a_rare_level_is_corrected_without_collecting_the_rows(client, rare_levels, monkeypatch):
+    monkeypatch.setattr(ClusterProblem, "in_memory", None)
+    lazy, eager = (pg.Model("y ~ x + site", each) for each in (dd.from_pandas(rare_levels, npartitions=4), rare_levels))
+    found, expected = lazy.approximate(seed=0), eager.approximate(seed=1).summary()
+    assert found.info["check"]["rows_sampled"] < 1000
+    assert_agrees(found.summary(), expected["mean"], expected["sd"], expected["ess_tail"].min())
 
 
 def test_groups_are_refused(client, trial):

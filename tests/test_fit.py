@@ -8,10 +8,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
 import polyaglm as pg
+from polyaglm.fit.diagnostics import diagnostics
 
 MODELS = {
     "binomial": ("events ~ bs(age, df=4) + site + scale(years) + poly(years, 2):treated", {"trials": "patients"}),
@@ -140,6 +144,35 @@ def test_loo_is_near_refitting_without_each_row(trial):
         beta = pg.Model("events ~ treated", table.drop(i), **options).sample(seed=i).stacked.x
         exact += np.log(stats.binom.pmf(row.events, row.patients, expit(beta @ [1, row.treated])).mean())
     assert pg.Model("events ~ treated", table, **options).sample(seed=0).loo().elpd == pytest.approx(exact, abs=0.25)
+
+
+def test_loo_on_many_rows_smooths_those_that_need_it(rare_levels, monkeypatch):
+    fit = pg.Model("y ~ x + site", rare_levels[:5500]).sample(250, seed=0)
+    quick = fit.loo()
+    monkeypatch.setattr("polyaglm.fit.loo.SMOOTH_ALL", 10**6)
+    whole = fit.loo()
+    assert quick.pointwise["pareto_k"].count() < 100 < whole.pointwise["pareto_k"].count()
+    np.testing.assert_allclose(quick.pointwise["elpd"], whole.pointwise["elpd"], atol=0.01)
+
+
+def test_equal_rows_are_predicted_and_scored_once(trial, monkeypatch):
+    table = pd.concat([trial] * 3).assign(years=lambda each: each.years.round(), copies=np.arange(900) % 4 + 1)
+    formula = "claims ~ site + offset(log(years + 1)) + (1 + treated | centre)"
+    fit = pg.Model(formula, table, "negative_binomial", weights="copies").sample(100, seed=0)
+    new = table.replace({"centre": {"c1": "new", "c2": "other"}})
+    assert len(fit.training.rows.repeats()[0]) < 300
+    merged = fit.predict(new), fit.loo().pointwise
+    monkeypatch.setattr("polyaglm.data.rows.repeats", lambda columns: None)
+    for found, expected in zip(merged, (fit.predict(new), fit.loo().pointwise), strict=True):
+        pd.testing.assert_frame_equal(found, expected)
+
+
+@given(st.integers(2, 4), st.integers(8, 60), st.sampled_from([0, 1, 9]), st.integers(0, 99))
+def test_diagnostics_are_those_of_arviz_with_ties_and_odd_lengths(chains, draws, digits, seed):
+    values = (3 * np.random.default_rng(seed).normal(size=(3, chains, draws))).cumsum(axis=2).round(digits)
+    found = diagnostics(values)
+    np.testing.assert_allclose(found["ess_bulk"], array_stats.ess(values))
+    np.testing.assert_allclose(found["r_hat"], array_stats.rhat(values))
 
 
 def test_comparison_prefers_the_true_model_and_needs_the_same_rows(trial):

@@ -216,6 +216,18 @@ def test_one_rare_level_among_many_rows_fails_the_check(rng):
     assert not any(pg.Model("y ~ x + rare", table).approximate(seed=s).info["check"]["passed"] for s in range(3))
 
 
+@pytest.mark.parametrize(
+    ("y", "family"), [("y", "binomial"), ("claims", "negative_binomial"), ("party", "multinomial")]
+)
+def test_rare_levels_are_corrected_on_their_own_rows(y, family, rare_levels):
+    model = pg.Model(f"{y} ~ x + site", rare_levels, family, prior={"x": pg.Normal(1, 0.1)})
+    fit, exact = model.approximate(seed=0), model.sample(seed=0).summary()
+    assert fit.info["check"]["rows_sampled"] < 1000 and not fit.warnings
+    assert_agrees(exact, fit.summary()["mean"], fit.summary()["sd"], fit.summary()["ess_tail"].min())
+    ends = (fit.summary() - exact)[["lower", "upper"]].div(exact["sd"], axis=0)
+    assert ends.abs().max().max() < 0.35
+
+
 def test_svi_on_all_rows_with_step_one_is_cavi(trial):
     model = pg.Model("y ~ age + site", trial)
     found = model.approximate("svi", batch_size=300, step=1, tolerance=1e-6).elbo_trace

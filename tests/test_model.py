@@ -303,6 +303,17 @@ def test_tables_given_as_arrays_are_matched_by_label(trial):
         pg.Model("events ~ age", trial[::-1], trials=trial.patients)
 
 
+@pytest.mark.parametrize("build", [pg.Model.from_arrays, pg.GaussianProcess])
+@pytest.mark.parametrize("name", ["y", "trials", "weights", "offset"])
+def test_values_in_another_order_are_refused(build, name, trial):
+    given = {"y": trial.events, "trials": trial.patients, "weights": trial.patients, "offset": trial.years}
+    shapes = [trial[["age"]], trial.age] if build is pg.GaussianProcess else [trial[["age"]]]
+    for X in shapes:
+        for turned in (given[name][::-1], given[name][::-1].to_frame()):
+            with pytest.raises(ValueError, match=f"{name} has the data's index in another order"):
+                build(X, **given | {name: turned})
+
+
 def test_a_chosen_reference_holds_for_group_slopes_too(trial):
     model = pg.Model("y ~ C(site, reference='b') + (site | centre)", trial)
     assert model.spec.encoder.groups[0].effects == ["1", "site[T.a]", "site[T.c]"]

@@ -7,6 +7,7 @@ K = 1 and a = trials = y. With K = 1 this is const + κψ − b log(2 cosh(ψ/2)
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ import numpy as np
 from polyaglm.algebra.dense import BLOCK
 from polyaglm.algebra.vector import exp_negative, log1p_unit
 from polyaglm.runtime.jit import Floats, jit
+
+
+def take_rows(arrays: Iterable[Floats], rows: Any) -> list[Floats]:
+    """Along each last axis, and contiguous, as compiled code wants them."""
+    return [np.ascontiguousarray(each[..., rows]) for each in arrays]
 
 
 class Terms(NamedTuple):
@@ -25,7 +31,7 @@ class Terms(NamedTuple):
     offset: Floats  # (n,)
 
     def take(self, rows: Any) -> "Terms":
-        return Terms(*(np.ascontiguousarray(each[..., rows]) for each in self))
+        return Terms(*take_rows(self, rows))
 
     def scaled(self, by: Floats | float) -> "Terms":
         return Terms(self.events * by, self.trials * by, self.weights * by, self.offset)

@@ -1,15 +1,15 @@
 """Everything that inference needs to know about a model, as arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.repeats import repeats
 from polyaglm.algebra.scales import Scales
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans, thread_map
@@ -42,6 +42,12 @@ class Block(NamedTuple):
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         block = self.take(rows)
         return block._replace(terms=block.terms.scaled(1 / chance[rows]))
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One under another. They must have no extra variance."""
+    terms = Terms(*(np.concatenate(each, axis=-1) for each in zip(*(block.terms for block in blocks), strict=True)))
+    return Block(terms, np.hstack([block.columns for block in blocks]), None)
 
 
 def extra_covariance(outputs: int) -> Floats:
@@ -108,27 +114,10 @@ class Problem:
 
     def merged(self) -> "Problem":
         """The same posterior with equal rows merged into counts, if that at least halves them."""
-        n, columns = self.rows, self.design.columns
-        if n < 32 or self.design.layout is not None:
+        found = repeats([self.terms.offset, *self.design.columns]) if self.design.layout is None else None
+        if found is None:
             return self
-
-        def codes(rows: slice) -> Any:
-            key = self.terms.offset[rows] * np.e
-            for column, weight in zip(columns, np.random.default_rng(0).uniform(1, 2, len(columns)), strict=True):
-                key += weight * column[rows]
-            return pd.factorize(key)[0]
-
-        probe = codes(slice(None, None, max(1, n // 20_000)))
-        if probe.max() > 0.99 * len(probe):
-            return self
-        code = codes(slice(None))
-        if code.max() >= n // 2:
-            return self
-        first = np.empty(code.max() + 1, dtype=np.int64)
-        first[code] = np.arange(n)
-        if not all(np.array_equal(column[first][code], column) for column in (self.terms.offset, *columns)):
-            return self  # two different rows shared a key
-        block = self.block.take(first)
+        block, code = self.block.take(found[0]), found[1]
         events, trials, weights = (
             np.array([np.bincount(code, row) for row in np.atleast_2d(each)]) for each in self.terms[:3]
         )

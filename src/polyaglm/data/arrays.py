@@ -36,6 +36,11 @@ def as_matrix(X: Any) -> Any:
     return matrix
 
 
+def upright(X: Any) -> Any:
+    """A vector as a matrix of one column, with its index if it has one. Anything else as it is."""
+    return X if np.ndim(X) != 1 else X.to_frame(0) if isinstance(X, pd.Series) else np.asarray(X)[:, None]
+
+
 def labels_of(X: Any) -> list[str] | None:
     named = isinstance(X, pd.DataFrame) and X.columns.is_unique and all(isinstance(each, str) for each in X.columns)
     return list(X.columns) if named else None

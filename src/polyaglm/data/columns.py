@@ -104,10 +104,10 @@ def folded(value: Any) -> str:
 
 
 def check_alignment(name: str, values: Any, data: Any) -> None:
-    """Values are matched to rows by position. Refuse a Series whose labels say that it is in another order."""
-    if isinstance(values, pd.Series) and isinstance(data, pd.DataFrame) and not values.index.equals(data.index):  # noqa: SIM102
-        if len(values) == len(data) and values.index.isin(data.index).all():
-            raise ValueError(f"{name} has the data's index in another order. Sort them alike, or pass its .to_numpy().")
+    """Values are matched to rows by position. Refuse those whose labels say that they are in another order."""
+    labelled = all(isinstance(each, (pd.Series, pd.DataFrame)) for each in (values, data)) and len(values) == len(data)
+    if labelled and not values.index.equals(data.index) and values.index.isin(data.index).all():
+        raise ValueError(f"{name} has the data's index in another order. Sort them alike, or pass its .to_numpy().")
 
 
 def levels(column: pd.Series) -> list[Any]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from polyaglm.algebra.vector import exp_negative
-from polyaglm.data.arrays import ArrayEncoder
+from polyaglm.data.arrays import ArrayEncoder, upright
 from polyaglm.data.rows import GroupTerm, Rows
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.threads import spans, thread_map
@@ -137,6 +137,5 @@ class ProcessEncoder:
         return Rows(out, offset, extra=extra)
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
-        flat = np.ndim(new) == 1 and len(self.origin) == 1
-        rows = self.inputs.encode(np.asarray(new)[:, None] if flat else new, offset)
+        rows = self.inputs.encode(upright(new) if len(self.origin) == 1 else new, offset)
         return self.features(rows.columns, rows.offset)

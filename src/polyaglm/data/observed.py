@@ -11,10 +11,12 @@ from polyaglm.data import columns
 from polyaglm.data.arrays import vector
 from polyaglm.data.expressions import Expression
 from polyaglm.data.formula import parse
-from polyaglm.data.response import Outcome, Response, learn_response
+from polyaglm.data.response import CLASS_FAMILIES, Outcome, Response, learn_response
+from polyaglm.data.rows import Encoder, Rows
 from polyaglm.runtime.jit import Indices
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
+UNWEIGHTED = "with no trials or weight"
 NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing a value or has no trials or weight."
 
 
@@ -58,8 +60,7 @@ class TableData:
     def __init__(
         self, formula: str, data: Any, family: str, trials: Any, event: Any, weights: Any, missing: str
     ) -> None:
-        if missing not in ("raise", "drop"):
-            raise unknown("value of `missing`", missing, ["raise", "drop"])
+        check_known("value of `missing`", missing, ["raise", "drop"])
         self.text, self.family, self.event, self.drop = formula, family, event, missing == "drop"
         self.given = {name: value for name, value in (("trials", trials), ("weights", weights)) if value is not None}
         named = [each for each in self.given.values() if isinstance(each, str)]
@@ -108,7 +109,7 @@ class TableData:
         )
         left_out = {"with a missing value": dropped}
         if used is not None:
-            left_out["with no trials or weight"] = len(table) - len(used)
+            left_out[UNWEIGHTED] = len(table) - len(used)
             table = table.iloc[used]
         return table, learned, outcome, {reason: count for reason, count in left_out.items() if count}
 
@@ -118,7 +119,7 @@ class ArrayData:
         self.family, self.event = family, event
 
     def values(self, n: int, y: Any) -> pd.Series | pd.DataFrame:
-        if np.ndim(y) == 2 and len(y) == n and np.shape(y)[1] > 1 and self.family in ("multinomial", "one_vs_each"):
+        if np.ndim(y) == 2 and len(y) == n and np.shape(y)[1] > 1 and self.family in CLASS_FAMILIES:
             return pd.DataFrame(y)
         return vector(y, "y", n)
 
@@ -126,9 +127,9 @@ class ArrayData:
         return learn_response(self.family, y, _stated(trials), self.event)
 
     def read(
-        self, X: Any, y: Any, trials: Any, weights: Any, response: Response | None = None
-    ) -> tuple[Response, Outcome, Indices | None]:
-        """The response, its values in the rows used, and those rows' positions unless they are all."""
+        self, encoder: Encoder, X: Any, y: Any, trials: Any, weights: Any, offset: Any, response: Response | None = None
+    ) -> tuple[Rows, Response, Outcome, dict[str, int]]:
+        """Like `TableData.read`, with the rows encoded."""
         n = np.shape(X)[0]
         for name, given in (("y", y), ("trials", trials), ("weights", weights)):
             columns.check_alignment(name, given, X)
@@ -138,6 +139,9 @@ class ArrayData:
         learned = response or self.response(values, trials)
         sizes = None if trials is None else vector(trials, "trials", n)
         frequencies = None if weights is None else vector(weights, "weights", n)
-        return _observe(
-            values, sizes, frequencies, learned, None if response else partial(self.response, trials=trials)
-        )
+        relearn = None if response else partial(self.response, trials=trials)
+        learned, outcome, used = _observe(values, sizes, frequencies, learned, relearn)
+        rows = encoder.encode(X, offset)
+        if used is None:
+            return rows, learned, outcome, {}
+        return rows.take(used), learned, outcome, {UNWEIGHTED: n - len(used)}

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.likelihood import Terms, take_rows
 from polyaglm.data import columns
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_CLASSES
-from polyaglm.runtime.messages import listing, unknown
+from polyaglm.runtime.messages import check_known, listing, unknown
 
-FAMILIES = ("binomial", "negative_binomial", "multinomial", "one_vs_each")
+CLASS_FAMILIES = ("multinomial", "one_vs_each")
+FAMILIES = ("binomial", "negative_binomial", *CLASS_FAMILIES)
 _YES_NO = (("1", "0"), ("true", "false"), ("yes", "no"))
 
 
@@ -26,7 +27,7 @@ class Outcome(NamedTuple):
     weights: Floats
 
     def take(self, rows: Any) -> "Outcome":
-        return Outcome(*(np.ascontiguousarray(each[..., rows]) for each in self))
+        return Outcome(*take_rows(self, rows))
 
     @property
     def frequency(self) -> Floats:
@@ -105,11 +106,10 @@ class Response:
 
 
 def learn_response(family: str, y: pd.Series | pd.DataFrame, trials: str | float | None, event: Any) -> Response:
-    if family not in FAMILIES:
-        raise unknown("family", family, FAMILIES)
+    check_known("family", family, FAMILIES)
     if family != "binomial" and (trials is not None or event is not None):
         raise ValueError(f"`trials` and `event` are for the binomial family, not {family}.")
-    if family in ("multinomial", "one_vs_each"):
+    if family in CLASS_FAMILIES:
         name, classes = ("y", y.columns.tolist()) if isinstance(y, pd.DataFrame) else (str(y.name), columns.levels(y))
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise ValueError(

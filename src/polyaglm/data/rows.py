@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from polyaglm.algebra.repeats import repeats
 from polyaglm.runtime.jit import Floats, Indices
 
 
@@ -41,6 +42,12 @@ class Rows:
             [GroupRows(each.codes[rows], each.values[:, rows], each.new) for each in self.groups],
             None if self.extra is None else self.extra[rows],
         )
+
+    def repeats(self, *others: Floats) -> tuple[Indices, Indices] | None:
+        """The distinct rows' positions and each row's number among them, if many repeat, in `others` (n,) too."""
+        groups = (column for each in self.groups for column in (each.codes, *each.values))
+        extra = [] if self.extra is None else [self.extra]
+        return repeats([self.offset, *self.columns, *groups, *extra, *others]) if self.sparse is None else None
 
 
 class Encoder(Protocol):

@@ -15,7 +15,7 @@ from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
 from polyaglm.fit.summary import summarise
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
 MOST_ROWS = 20_000  # averages over more rows use a sample of this many
 MOST_LEVELS = 30  # a factor with more is left out of the table of all effects
@@ -38,8 +38,7 @@ class Averager:
         return self._encode(self.table).groups
 
     def _column(self, variable: str) -> pd.Series:
-        if variable not in self.variables:
-            raise unknown("predictor", variable, self.variables)
+        check_known("predictor", variable, self.variables)
         return self.table[variable]
 
     def average(self, variable: str, values: Any) -> Any:

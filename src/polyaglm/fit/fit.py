@@ -15,21 +15,21 @@ from polyaglm.data.rows import Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
 from polyaglm.fit import storage
+from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, watched
 from polyaglm.fit.effects import MOST_LEVELS, Averager, new_averager
 from polyaglm.fit.loo import Loo, loo
 from polyaglm.fit.names import effect_names
 from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
 from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulate
-from polyaglm.fit.separation import separation_note
+from polyaglm.fit.separation import PRIOR_DRIVES, separation_note
 from polyaglm.fit.summary import normal_rows, summarise
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import notice, unknown
+from polyaglm.runtime.messages import check_known, notice
 
 if TYPE_CHECKING:
     from polyaglm.fit.plots import Plots
 
 MISPLACED_OFFSET = "`offset` goes with new rows, for a model built from arrays."
-MOST_WATCHED = 200  # parameters whose diagnostics are checked at a fit's first use
 
 
 class Fit:
@@ -76,7 +76,7 @@ class Fit:
     @cached_property
     def notes(self) -> list[str]:
         """What the data cannot tell: constant or equal columns, no events, separation."""
-        known = any("prior drives" in each for each in self.spec.notes) or self.info["method"] == "prior"
+        known = any(PRIOR_DRIVES in each for each in self.spec.notes) or self.info["method"] == "prior"
         note = None if known or self.training is None else separation_note(self.stacked, self.training)
         if note:
             notice(note)
@@ -95,20 +95,9 @@ class Fit:
         if len(names) <= MOST_WATCHED or "_table" in vars(self):
             table = self._table
         else:
-            watched = np.unique(
-                np.r_[:10, np.linspace(0, len(names) - 1, MOST_WATCHED - 20).astype(int), -10 + len(names) : len(names)]
-            )
-            table = summarise([names[j] for j in watched], values[:, watched], 0.95, self._chains)
-        ess, r_hat, found = table[["ess_bulk", "ess_tail"]].min(axis=1), table["r_hat"], []
-        remedy = (
-            'Use method="auto", or more draws.' if self.info["method"] == "gibbs" else "Run sample() with more draws."
-        )
-        if r_hat.max() > (1.01 if len(table) <= 20 else 1.02 if len(table) <= MOST_WATCHED else 1.05):
-            found.append(f"The chains disagree: R-hat is {r_hat.max():.3f} for {r_hat.idxmax()!r}. {remedy}")
-        if ess.min() < 400:
-            found.append(
-                f"The effective sample size is only {ess.min():.0f} for {ess.idxmin()!r}; 400 are advised. {remedy}"
-            )
+            some = watched(len(names))
+            table = summarise([names[j] for j in some], values[:, some], 0.95, self._chains)
+        found = complaints(table, self.info["method"])
         for each in found:
             notice(each)
         return found
@@ -128,12 +117,14 @@ class Fit:
     def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each parameter. `exponentiate` turns the fixed effects into odds or rate ratios."""
         fixed = self.stacked.fixed
-        if level == 0.95 and not exponentiate:
-            table = self._table.copy()
-        else:
+        if exponentiate:
             names, values = self.stacked.parameters()
-            values[:, : len(fixed)] = np.exp(values[:, : len(fixed)]) if exponentiate else values[:, : len(fixed)]
+            values[:, : len(fixed)] = np.exp(values[:, : len(fixed)])
             table = summarise(names, values, level, self._chains)
+        else:
+            table = self._table.copy()
+            if level != 0.95:
+                table.update(summarise(*self.stacked.parameters(), level))
         if self.gaussian:
             table.iloc[: len(fixed)] = normal_rows(
                 self.gaussian.mean[fixed], self.gaussian.sd[fixed], level, exponentiate
@@ -158,8 +149,7 @@ class Fit:
         return pd.DataFrame(values, index, names, copy=False)
 
     def _predictor(self, groups: str, most: int | None = None) -> Predictor:
-        if groups not in ("known", "typical", "new"):
-            raise unknown("value of `groups`", groups, ["known", "typical", "new"])
+        check_known("value of `groups`", groups, ["known", "typical", "new"])
         return Predictor(self._use().thinned(most) if most else self._use(), groups)
 
     def _rows(self, new: Any, offset: Any, groups: str) -> tuple[Rows, Any]:
@@ -184,8 +174,7 @@ class Fit:
         groups: "known" uses each row's group and draws unseen ones; "typical" sets effects to 0; "new" draws all.
         offset: the new rows' offset, for a model built from arrays.
         """
-        if kind not in ("mean", "link", "outcome"):
-            raise unknown("kind", kind, ["mean", "link", "outcome"])
+        check_known("kind", kind, ["mean", "link", "outcome"])
         if is_lazy(new):
             raise ValueError("To predict for Dask data, use new.map_partitions(fit.predict).")
         (rows, index), predictor = self._rows(new, offset, groups), self._predictor(groups)

@@ -1,31 +1,35 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaln, gammaln, logsumexp
 
 from polyaglm.algebra.likelihood import pointwise
+from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.response import Outcome
 from polyaglm.data.rows import Rows
 from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.messages import notice
 
 if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
 
-SMOOTH_ALL = 5000  # on more rows, only those whose weights span more than a factor e² are smoothed
+SMOOTH_ALL, HEAVY = 5000, 10.0  # on more rows, only those with a weight of this many times their mean are smoothed
 
 
 def log_likelihood(predictor: Predictor, rows: Rows, outcome: Outcome) -> Floats:
     """Of one copy of each row, (n, S), with every constant. One-vs-each is scored by its softmax predictions."""
     response, r = predictor.response, predictor.draws.dispersion
     terms = response.terms(outcome._replace(weights=np.ones(len(rows))), np.zeros(len(rows)))
-    values = pointwise(terms, r, predictor.link(rows)) + response.constants(outcome)[:, None]
+    values = pointwise(terms, r, predictor.link(rows))
+    if (constants := response.constants(outcome)).any():
+        values += constants[:, None]
     if response.counts:
         counts, where = np.unique(outcome.events[0], return_inverse=True)
         y = np.maximum(counts, 1)[:, None]
@@ -63,23 +67,43 @@ def _error(values: Floats, weights: Floats) -> float:
     return float(np.sqrt(weights @ (values - np.average(values, weights=weights)) ** 2))
 
 
+@jit(reorder=True)
+def _unsmoothed(values: Floats, out: Floats) -> None:
+    """For log-likelihoods (n, S), out (3, n) gets −log E[1/p], the largest weight 1/p over the mean, and log E[p].
+
+    Its first and last rows must come in as each row's least and greatest value.
+    """
+    for i in range(len(values)):
+        row, low, high = values[i], out[0, i], out[2, i]
+        inside = weight = 0.0
+        for s in range(row.size):
+            inside += exp_negative(row[s] - high)
+            weight += exp_negative(low - row[s])
+        out[0, i], out[1, i] = low - math.log(weight / row.size), row.size / weight
+        out[2, i] = high + math.log(inside / row.size)
+
+
 def loo(predictor: Predictor, training: Training) -> Loo:
-    from arviz_stats.base import array_stats
+    heavy = 1 + 1e-9 if len(training.rows) <= SMOOTH_ALL else HEAVY
+    rows, outcome = training.rows, training.outcome
+    code: Any = slice(None)
+    if found := rows.repeats(*outcome.events, outcome.trials):
+        rows, outcome, code = rows.take(found[0]), outcome.take(found[0]), found[1]
 
-    def score(rows: Rows, span: slice) -> Floats:
-        values = log_likelihood(predictor, rows, training.outcome.take(span))
-        top, spread = values.max(axis=1), np.ptp(values, axis=1)
-        rough = spread > (1e-9 if len(training.rows) <= SMOOTH_ALL else 2)
-        k = np.full(len(rows), np.nan)
-        with np.errstate(all="ignore"):
-            ratios = np.exp(values - top[:, None])
-            inside, left_out = top + np.log(ratios.mean(axis=1)), top - np.log((1 / ratios).mean(axis=1))
-            if rough.any():
-                weights, k[rough] = array_stats.psislw(values[rough])
-                left_out[rough] = logsumexp(weights + values[rough], axis=1) - logsumexp(weights, axis=1)
-        return np.array([left_out, k, inside])
+    def score(some: Rows, span: slice) -> Floats:
+        values = log_likelihood(predictor, some, outcome.take(span))
+        out = np.array([values.min(axis=1), np.empty(len(some)), values.max(axis=1)])
+        _unsmoothed(values, out)
+        rough, out[1] = out[1] > heavy, np.nan
+        if rough.any():
+            from arviz_stats.base import array_stats
 
-    elpd, k, inside = np.hstack(list(predictor.blocks(score, training.rows)))
+            with np.errstate(all="ignore"):
+                weights, out[1, rough] = array_stats.psislw(values[rough])
+                out[0, rough] = logsumexp(weights + values[rough], axis=1) - logsumexp(weights, axis=1)
+        return out
+
+    elpd, k, inside = np.hstack(list(predictor.blocks(score, rows)))[:, code]
     weights, index = training.outcome.weights, None if training.table is None else training.table.index
     result = Loo(
         pd.DataFrame({"elpd": elpd, "pareto_k": k, "weight": weights}, index), float((inside - elpd) @ weights)

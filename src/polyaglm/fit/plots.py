@@ -14,7 +14,7 @@ from polyaglm.fit.predictor import Predictor, simulate
 from polyaglm.fit.style import BLUE, GREY, ORANGE, STYLE
 from polyaglm.fit.summary import interval, summarise
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
 if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
@@ -48,8 +48,8 @@ class Plots:
     def forest(self, names: list[str] | None = None, level: float = 0.95, *, exponentiate: bool = False) -> Figure:
         """Means and intervals of the first 40 fixed effects but the intercepts, or of `names`."""
         table = self._fit.summary(level, exponentiate=exponentiate)
-        for name in set(names or []) - set(table.index):
-            raise unknown("parameter", name, table.index)
+        for name in names or []:
+            check_known("parameter", name, table.index)
         fixed = table.index[: len(self._fit.stacked.fixed)]
         table = table.loc[names or [name for name in fixed if not name.endswith("Intercept")][:40] or fixed]
         figure, axes = plt.subplots(figsize=(6.4, 1.1 + 0.28 * len(table)))
@@ -156,12 +156,11 @@ class Plots:
     @_styled
     def shrinkage(self, group: str | None = None) -> Figure:
         """Each group's own rate beside the model's, for at most 60 groups spread from lowest to highest."""
-        terms = {term.name: g for g, term in reversed(list(enumerate(self._fit.spec.encoder.groups)))}
+        terms = [term.name for term in self._fit.spec.encoder.groups]
         if not terms:
             raise ValueError("The model has no group effects.")
-        if group is not None and group not in terms:
-            raise unknown("group", group, terms)
-        g, (rows, outcome, _) = terms[group] if group else 0, self._fit.trained_on()
+        check_known("group", group := terms[0] if group is None else group, terms)
+        g, (rows, outcome, _) = terms.index(group), self._fit.trained_on()
         term, codes, size = self._fit.spec.encoder.groups[g], rows.groups[g].codes, outcome.frequency
         totals = np.bincount(codes, size)
         own = np.bincount(codes, outcome.events[0] * outcome.weights) / totals
@@ -196,8 +195,8 @@ class Plots:
     def trace(self, names: list[str] | None = None) -> Figure:
         """Each chain's draws, for `names` or the first six parameters."""
         draws = self._fit.draws()
-        for name in set(names or []) - set(draws.columns):
-            raise unknown("parameter", name, draws.columns)
+        for name in names or []:
+            check_known("parameter", name, draws.columns)
         names = names or list(draws.columns[:6])
         figure, grid = plt.subplots(len(names), figsize=(6.4, 0.6 + 0.9 * len(names)), sharex=True, squeeze=False)
         for axes, name in zip(grid[:, 0], names, strict=True):

@@ -125,14 +125,16 @@ def predict(
     predictor: Predictor, gaussian: Gaussian | None, rows: Rows, level: float, kind: str, index: Any
 ) -> pd.DataFrame:
     response = predictor.response
+    code: Any = slice(None)
     if gaussian is not None and gaussian.root is not None and not response.classes:
         parts = predictor.blocks(
             lambda some, _: _in_closed_form(gaussian, some, level, kind, response.counts), rows, 16
         )
     else:
-        values = predictor.link if kind == "link" else predictor.mean
-        parts = predictor.blocks(lambda some, _: _summarised(values(some), level), rows)
-    table = np.concatenate(list(parts), axis=2)
+        values, found = predictor.link if kind == "link" else predictor.mean, rows.repeats()
+        distinct, code = (rows.take(found[0]), found[1]) if found else (rows, code)
+        parts = predictor.blocks(lambda some, _: _summarised(values(some), level), distinct)
+    table = np.concatenate(list(parts), axis=2)[..., code]
     names: Any = ["mean", "lower", "upper"]
     if response.classes:
         names = pd.MultiIndex.from_product([names, response.classes[kind == "link" :]])

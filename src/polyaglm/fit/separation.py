@@ -7,6 +7,7 @@ import numpy as np
 from polyaglm.fit.parts import Draws, Training
 from polyaglm.runtime.messages import listing
 
+PRIOR_DRIVES = "the prior drives the posterior"  # a fit that has a note with these words needs no second
 MOST_ENTRIES = 300_000  # of the design, for the linear program
 
 
@@ -17,7 +18,7 @@ def separation_note(draws: Draws, training: Training) -> str | None:
     names = (_by_one_column(draws, training) or _by_the_mean(draws, training)) if single else None
     if not (names := names or _by_any_direction(draws, training)):
         return None
-    return f"The outcomes are separated through {listing(names)}, so the prior drives the posterior in that direction."
+    return f"The outcomes are separated through {listing(names)}, so {PRIOR_DRIVES} in that direction."
 
 
 def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:

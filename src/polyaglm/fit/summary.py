@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from polyaglm.fit.diagnostics import diagnostics
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.threads import spans
+from polyaglm.runtime.messages import progress
+from polyaglm.runtime.threads import spans, thread_map
 
 
 def tails(level: float) -> tuple[float, float]:
@@ -27,40 +29,18 @@ def interval(values: Floats, level: float) -> tuple[Floats, Floats]:
     return quantile(low), quantile(high)
 
 
-def diagnostics(values: Floats) -> dict[str, Floats]:
-    """For draws (parameter, chain, draw). A constant, or fewer than 8 draws, gives NaN."""
-    from arviz_stats.base import array_stats
-
-    found = {name: np.full(len(values), np.nan) for name in ("mcse", "ess_bulk", "ess_tail", "r_hat")}
-    live = (np.ptp(values, axis=(1, 2)) > 0) & (values.shape[2] >= 8)
-    if live.any():
-        sd = values[live].std(axis=(1, 2), keepdims=True)
-        values = (values[live] - values[live].mean(axis=(1, 2), keepdims=True)) / sd  # tiny units look constant
-        found["mcse"][live] = array_stats.mcse(values) * sd.ravel()
-        found["ess_bulk"][live] = array_stats.ess(values)
-        found["ess_tail"][live] = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
-        half = values.shape[2] // 2
-        found["r_hat"][live] = array_stats.rhat(
-            values if values.shape[1] > 1 else values[:, 0, : 2 * half].reshape(-1, 2, half)
-        )
-    return found
-
-
 def summarise(names: list[str] | pd.Index, draws: Floats, level: float, chains: int = 0) -> pd.DataFrame:
     """A row for each column of draws (S, ·); with diagnostics if they come from `chains`, one under another."""
-    parts = []
-    for span in spans(len(names), 4_000_000 // len(draws)) or [slice(0, 0)]:
+
+    def rows(span: slice) -> pd.DataFrame:
         values = np.ascontiguousarray(draws[:, span].T)
-        lower, upper = interval(values, level)
-        table = {
-            "mean": values.mean(axis=1),
-            "sd": values.std(axis=1, ddof=len(draws) > 1),
-            "lower": lower,
-            "upper": upper,
-        }
+        table = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=len(draws) > 1)}
+        table["lower"], table["upper"] = interval(values, level)
         extra = diagnostics(values.reshape(len(values), chains, len(draws) // chains)) if chains else {}
-        parts.append(pd.DataFrame(table | extra, index=names[span]))
-    return pd.concat(parts)
+        return pd.DataFrame(table | extra, index=names[span])
+
+    pieces = spans(len(names), 500_000 // len(draws)) or [slice(0, 0)]
+    return pd.concat(list(progress("summarising", len(pieces), "blocks", thread_map(rows, pieces))))
 
 
 def normal_rows(mean: Floats, sd: Floats, level: float, exponentiate: bool) -> Floats:

@@ -19,6 +19,7 @@ from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans
 
 SKEW = 0.06  # of that eigenvalue: sds within about 1.5%
+KNOWN = 0.1  # an sd of log r below which it is as good as Gaussian
 PARETO_K = 0.7
 SD_ERROR, MEAN_ERROR, SKEWNESS = 0.035, 0.08, 0.4  # that importance sampling may show; 0.4 moves a 95% limit by 0.2 sd
 FEW_ROWS, ROUGH = 10_000, 0.4  # on more rows it has too few draws to see a long tail, so this eigenvalue fails at once
@@ -36,7 +37,7 @@ def _log_likelihoods(draws: Floats, rs: Floats, block: Block) -> tuple[Any]:
     return (sum(pointwise(each.terms, rs, each.columns.T @ coefficients).sum(axis=0) for each in parts),)
 
 
-def _importance(problem: Problem, point: Point, rng: np.random.Generator) -> dict[str, Any]:
+def by_importance(problem: Problem, point: Point, rng: np.random.Generator) -> dict[str, Any]:
     from arviz_stats.base import array_stats
 
     count = 2 * int(np.clip(2e7 / problem.rows, 200, 2000))
@@ -66,8 +67,14 @@ def _importance(problem: Problem, point: Point, rng: np.random.Generator) -> dic
     return {"test": "importance sampling", "passed": bool(passed), **found}
 
 
-def check(problem: Problem, point: Point, rng: np.random.Generator) -> dict[str, Any]:
-    """The test that decided, whether it passed, and what it measured."""
+def dispersion_sd(problem: Problem, point: Point) -> float:
+    """Of log r, or 0 if that is not inferred."""
+    free = problem.scales is not None and problem.counts and problem.scales.free[-1]
+    return float(np.exp(point.state.theta[1, -1])) if free else 0.0
+
+
+def by_bound(problem: Problem, point: Point) -> dict[str, Any]:
+    """The test's name, whether it passed, and what it measured."""
     if problem.design.layout is not None and (problem.grouped or problem.design.iterative is not None):
         return {"test": "none is sound for group effects or a factorised Gaussian", "passed": False}
     if problem.extra is not None and problem.extra @ problem.terms.trials > 4:
@@ -76,9 +83,10 @@ def check(problem: Problem, point: Point, rng: np.random.Generator) -> dict[str,
     if skew > SKEW and problem.design.layout is None:
         (gram,) = problem.total(partial(_weighted_gram, nodes, point.state.mean, point.inverse))
         skew = np.linalg.eigvalsh(point.inverse @ gram @ point.inverse.T)[-1]
-    # log r is skewed when it is poorly known, and its prior's tail is then too heavy for a Gaussian.
-    spread = np.exp(point.state.theta[1, -1]) if len(nodes[0]) > 1 else 0.0
-    passed = skew <= SKEW and spread < 0.1
-    if passed or spread > 0.4 or (skew > ROUGH and problem.rows > FEW_ROWS) or problem.design.layout is not None:
-        return {"test": "third-derivative bound", "passed": bool(passed), "skew": float(skew)}
-    return _importance(problem, point, rng)
+    passed = skew <= SKEW and dispersion_sd(problem, point) < KNOWN
+    return {"test": "third-derivative bound", "passed": bool(passed), "skew": float(skew)}
+
+
+def importance_can_tell(problem: Problem, point: Point, skew: float) -> bool:
+    """A poorly known log r is skewed, and its prior's tail is then too heavy for a Gaussian proposal."""
+    return dispersion_sd(problem, point) <= 0.4 and (skew <= ROUGH or problem.rows <= FEW_ROWS)

@@ -1,5 +1,6 @@
 """The recipes behind `method="auto"`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from polyaglm.algebra.problem import Problem
 from polyaglm.inference import sites
 from polyaglm.inference.bound import Point, evaluate
-from polyaglm.inference.check import check
+from polyaglm.inference.check import by_bound, by_importance, dispersion_sd, importance_can_tell
+from polyaglm.inference.focus import focused
 from polyaglm.inference.hamiltonian import Reference
 from polyaglm.inference.sampler import Chains, Start, costs, run_chains
 from polyaglm.inference.variational import Optimum, optimise
@@ -32,16 +34,29 @@ def calibrated(
     """Gaussian VI and its check; if that fails, also a short run of the sampler."""
     quick = problem.rows * problem.size**2 < 2e7 and problem.design.layout is None
     optimum = optimise(problem, sites.gaussian, None, tolerance or (1e-6 if quick else 0.02), most or 100)
-    verdict = check(problem, optimum.point, rng)
-    verdict["passed"] &= optimum.point.change < 0.05
+    point, whole = optimum.point, problem
+    verdict, settled = by_bound(problem, point), point.change < 0.05
+    if settled and not verdict["passed"] and problem.design.layout is None:
+        problem = focused(problem, point)
+        if importance_can_tell(problem, point, verdict["skew"]):
+            verdict = by_importance(problem, point, rng)
+    verdict["passed"] &= settled
     if verdict["passed"]:
         return optimum, verdict, None
-    problem = problem.in_memory()
+    if problem is whole:
+        return optimum, verdict, _short_run(problem.in_memory(), _start(problem, point), rng)
+    problem = problem.merged()
+    chains = _short_run(problem, rough_start(problem), rng)
+    theta = chains.theta + dispersion_sd(whole, point) * rng.standard_normal(chains.theta.shape)
+    return optimum, verdict | {"rows_sampled": problem.rows}, replace(chains, theta=theta)
+
+
+def _short_run(problem: Problem, start: Start, rng: np.random.Generator) -> Chains:
     gradient, sweep = costs(problem)
     affordable = 1e8 / (4 * gradient + (sweep if problem.grouped else 0))  # iterations of each chain
-    draws, thin = int(np.clip(affordable, 500 if affordable > 20 else 250, 2500)), int(np.clip(affordable / 2500, 1, 4))
-    start = _start(problem, optimum.point)
-    return optimum, verdict, run_chains(problem, start, draws, min(WARMUP, draws // 3), 4, rng, thin=thin)
+    draws = int(np.clip(affordable, 500 if affordable > 20 else 400 if affordable > 5 else 250, 2500))
+    thin = int(np.clip(affordable / 2500, 1, 4))
+    return run_chains(problem, start, draws, min(WARMUP, draws // 3), 4, rng, thin=thin)
 
 
 def with_linear_response(problem: Problem, point: Point) -> Point:

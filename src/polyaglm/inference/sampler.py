@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from polyaglm.algebra.gaussian import backward
 from polyaglm.algebra.problem import Problem
@@ -16,6 +15,7 @@ from polyaglm.distribution.stream import new_stream
 from polyaglm.inference.chain import TURN, Chain, Plan
 from polyaglm.inference.hamiltonian import Reference
 from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import progress
 from polyaglm.runtime.threads import spans, thread_map
 
 ACCEPTANCE = 0.9
@@ -98,7 +98,7 @@ def run_chains(
     """Plain Gibbs if `start` is None; otherwise sweeps and Hamiltonian moves, tuned in warm-up."""
     running = [_new_chain(problem, start, rng) for _ in range(chains)]
     gradient, sweep = costs(problem)
-    progress = tqdm(total=warmup + draws, desc="sampling", delay=3, leave=False, mininterval=1, unit=" iterations")
+    bar = progress("sampling", warmup + draws, "iterations")
 
     def advance(plan: Plan, count: int, size: int, kept: int) -> tuple[Floats, Floats, Floats, float]:
         """`count` iterations of every chain, in calls short enough for Ctrl-C to be seen."""
@@ -116,10 +116,10 @@ def run_chains(
 
             threads = problem.threads if cost * count > 1e6 else 1
             accepted += sum(thread_map(one, range(chains), threads))
-            progress.update(span.stop - span.start)
+            bar.update(span.stop - span.start)
         return out[0], out[1], out[2], accepted / max(chains * count, 1)
 
-    with progress:
+    with bar:
         plan = Plan(steps=0.0 if start is None else 2.0, rate=0.05)
         done, accepted = 0, 0.0
         for share in (0.05, 0.1, 0.18, 0.3, 0.6, 1):

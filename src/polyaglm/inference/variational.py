@@ -45,7 +45,7 @@ def _gradient(mean: Floats, block: Block) -> tuple[Floats]:
 def warm_state(problem: Problem, sites: Sites) -> State:
     """A start for the best `sites`: on many rows, the optimum on a subsample. That would not suit counts, whose
     constant in r is summed over all rows."""
-    rows = max(10_000, 100 * problem.size, problem.rows // 40)
+    rows = max(10_000, 100 * problem.size, min(problem.rows // 40, 10**8 // max(problem.size, 1)))
     if problem.design.layout is not None or problem.counts or problem.rows < 5 * rows:
         return first_state(problem, site_functions.first_guess)
     some = problem.subsample(rows)

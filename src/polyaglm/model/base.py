@@ -20,7 +20,7 @@ from polyaglm.inference.variational import first_state, optimise
 from polyaglm.model.coordinates import Coordinates
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
-from polyaglm.runtime.messages import notice, unknown
+from polyaglm.runtime.messages import check_known, notice
 from polyaglm.runtime.threads import serial_blas, spans
 
 
@@ -64,8 +64,7 @@ class BaseModel:
         "auto" mixes Pólya-gamma sweeps with a self-tuning Hamiltonian move; "gibbs" is the sweep alone.
         With `keep_omega`, Gibbs stores ω as `fit.omega`. A seed gives the same draws on any number of `threads`.
         """
-        if method not in ("auto", "gibbs"):
-            raise unknown("method", method, ["auto", "gibbs"])
+        check_known("method", method, ["auto", "gibbs"])
         if keep_omega and method != "gibbs":
             raise ValueError('keep_omega needs method="gibbs", which draws ω at every iteration.')
         for name, value, least in (("draws", draws, 1), ("warmup", warmup, 0), ("chains", chains, 1)):
@@ -101,8 +100,7 @@ class BaseModel:
         `accelerate` it takes the textbook's steps too. "svi" reaches CAVI's answer by mini-batches; `batch_size`
         and `step` replace its own choices. Iteration stops when nothing moves by more than `tolerance` sds.
         """
-        if method not in ("auto", "cavi", "svi"):
-            raise unknown("method", method, ["auto", "cavi", "svi"])
+        check_known("method", method, ["auto", "cavi", "svi"])
         _whole("max_iterations", max_iterations, 1)
         _whole("batch_size", batch_size, 1)
         if (method != "svi" and (batch_size or step is not None)) or (method == "auto" and linear_response):

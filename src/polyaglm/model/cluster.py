@@ -14,7 +14,7 @@ import pandas as pd
 
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.likelihood import Terms
-from polyaglm.algebra.problem import Block, Problem, add_up, total
+from polyaglm.algebra.problem import Block, Problem, add_up, join, total
 from polyaglm.data import columns
 from polyaglm.data.arrays import ArrayEncoder
 from polyaglm.data.expressions import Expression
@@ -40,11 +40,6 @@ def _each(function: Callable[..., Any], parts: list[Any]) -> tuple[Any, ...]:
     return dask.compute(*(task(part) for part in parts))
 
 
-def _join(blocks: tuple[Block, ...]) -> Block:
-    terms = Terms(*(np.concatenate(each, axis=-1) for each in zip(*(block.terms for block in blocks), strict=True)))
-    return Block(terms, np.hstack([block.columns for block in blocks]), None)
-
-
 def _total(function: Callable[[Block], tuple[Any, ...]], load: Callable[[Any], Block], part: Any) -> tuple[Any, ...]:
     with serial_blas():
         return total(load(part), function, 1)
@@ -68,7 +63,7 @@ class ClusterProblem(Problem):
     def subsample(self, rows: int) -> Problem:
         share, load = min(rows / self.count, 1.0), self.load
         return self.with_block(
-            _join(_each(lambda part: load(part).subsample(share, np.random.default_rng(0)), self.parts))
+            join(_each(lambda part: load(part).subsample(share, np.random.default_rng(0)), self.parts))
         )
 
     def merged(self) -> Problem:
@@ -79,7 +74,7 @@ class ClusterProblem(Problem):
             'Sampling and SVI need the rows in one process; approximate(method="cavi", linear_response=True) does not.'
         )
         check_room(2 * self.count * (len(self.design.columns) + 4), "Collecting the rows", remedy)
-        return self.with_block(_join(_each(self.load, self.parts)))
+        return self.with_block(join(_each(self.load, self.parts)))
 
 
 def _load(encode: Callable[[Any], Part], response: Response, coordinates: Coordinates, part: Any) -> Block:
@@ -198,11 +193,8 @@ def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[st
     encoder = ArrayEncoder(X.shape[1], False, vectors["offset"] is not None)
 
     def encode(part: dict[str, Any]) -> Part:
-        rows = encoder.encode(part["X"], part["offset"])
-        _, outcome, used = source.read(part["X"], part["y"], part["trials"], part["weights"], response)
-        if used is None:
-            return rows, outcome, {}
-        return rows.take(used), outcome, {"with no trials or weight": len(rows) - len(used)}
+        rows, _, outcome, left_out = source.read(encoder, **part, response=response)
+        return rows, outcome, left_out
 
     parts = [dict(zip(chunks, each, strict=True)) for each in zip(*chunks.values(), strict=True)]
     _build(model, f"y ~ X, with {X.shape[1]:,} columns", encoder, response, encode, parts, prior)

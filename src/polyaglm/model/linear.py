@@ -10,10 +10,11 @@ from scipy import sparse
 from polyaglm.algebra.priors import Normal
 from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of
 from polyaglm.data.observed import ArrayData, TableData, is_lazy
-from polyaglm.data.response import Outcome, Response
+from polyaglm.data.response import CLASS_FAMILIES, Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Spec, Training
+from polyaglm.fit.separation import PRIOR_DRIVES
 from polyaglm.model.assemble import assemble
 from polyaglm.model.base import BaseModel
 from polyaglm.model.priors import Prior, Priors, resolve
@@ -34,7 +35,7 @@ def _notes(names: list[str], spread: Spread, tally: Tally, response: Response) -
     rest = tally.dense.weight - tally.events.sum()
     if not tally.events.all() or (not response.counts and rest <= 1e-9 * tally.dense.weight):
         what = "Every trial is an event" if tally.events.all() else "There are no events"
-        notes.append(f"{'A class is never seen' if response.classes else what}, so the prior drives the posterior.")
+        notes.append(f"{'A class is never seen' if response.classes else what}, so {PRIOR_DRIVES}.")
     return notes
 
 
@@ -93,17 +94,12 @@ class Model(BaseModel):
             build_from_array(model, source, X, {"y": y, "trials": trials, "weights": weights, "offset": offset}, prior)
             return model
         matrix = as_matrix(X)
-        (n, p), (response, outcome, used) = matrix.shape, source.read(X, y, trials, weights)
+        n, p = matrix.shape
         # The sparse solvers need one output and independent priors, and do not pay on a small, narrow matrix.
-        dense = (
-            bool(response.classes)
-            or (isinstance(prior, Normal) and prior.precision.ndim > 1)
-            or (p <= 64 and n * p < 1e7)
-        )
+        covariances = isinstance(prior, Normal) and prior.precision.ndim > 1
+        dense = family in CLASS_FAMILIES or covariances or (p <= 64 and n * p < 1e7)
         encoder = ArrayEncoder(p, sparse.issparse(matrix) and not dense, offset is not None, labels_of(X))
-        rows = encoder.encode(X, offset)
-        rows = rows if used is None else rows.take(used)
-        left_out = {} if used is None else {"with no trials or weight": n - len(used)}
+        rows, response, outcome, left_out = source.read(encoder, X, y, trials, weights, offset)
         model._build(f"y ~ X, with {p:,} columns", encoder, response, rows, outcome, prior, left_out)
         return model
 
@@ -123,8 +119,6 @@ class Model(BaseModel):
             raise ValueError(
                 f"Group effects and factors of over 200 levels are not offered for {response.family} models."
             )
-        if response.classes and (tally.offset_sum or (rows is not None and rows.offset.any())):
-            raise ValueError(f"An offset is not offered for {response.family} models.")
         if encoder.sparse_names and isinstance(prior, Normal) and prior.precision.ndim > 1:
             raise ValueError("A prior with covariances is not offered with a factor of over 200 levels.")
         notes = _notes(encoder.names, tally.dense, tally, response)

@@ -1,5 +1,6 @@
 """Gaussian-process models. A process is one more design, so the same samplers and approximations serve it."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -9,9 +10,10 @@ import pandas as pd
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.priors import DefaultDispersion
 from polyaglm.algebra.problem import Block, Problem, extra_covariance
-from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of, transposed
+from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of, transposed, upright
 from polyaglm.data.kernels import Kernel, ProcessEncoder, SquaredExponential, independent
 from polyaglm.data.observed import ArrayData
+from polyaglm.data.response import Response
 from polyaglm.fit.parts import Spec, Training
 from polyaglm.model.assemble import constant_of, likelihood_block, scales_of
 from polyaglm.model.base import BaseModel
@@ -22,12 +24,31 @@ from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_DENSE, check_room
 from polyaglm.runtime.threads import serial_blas
 
+INTERCEPT_SD = 10
 EXACT_ROWS = 500  # up to here the default is the exact process
 POINTS = 100  # inducing points on which a kernel is learned, and the default for many rows
 
 
-def _matrix(X: Any) -> Any:
-    return as_matrix(np.asarray(X)[:, None] if np.ndim(X) == 1 else X)
+def _problem(response: Response, tally: Tally, intercept: bool, block: Block) -> Problem:
+    """From features. Outputs are differences from the first class of independent processes, so no class is special."""
+    p, outputs = len(block.columns), response.outputs
+    own = np.diag(np.r_[[INTERCEPT_SD**-2.0] * intercept, np.ones(p - intercept)])
+    mean, precision = np.zeros(outputs * p), np.kron(np.linalg.inv(extra_covariance(outputs)), own)
+    mean[:intercept] = -tally.offset_sum / tally.dense.weight
+    scales = scales_of([], DefaultDispersion(), count_table(block.terms)) if response.counts else None
+    design = Design(block.columns, mean, precision, None, np.empty(0), None)
+    return Problem(block.terms, design, scales, constant_of(tally, response), block.extra)
+
+
+def _first_scales(kernel: Kernel, tally: Tally) -> Floats:
+    """The kernel's length scales, or where to start learning them. Many rows can support finer detail."""
+    d = len(tally.dense.mean)
+    if kernel.length_scale is None:
+        units = np.where(tally.dense.constant, 1.0, tally.dense.sd)
+        return units * np.sqrt(d if tally.rows <= MANY_ROWS else max(d / 5, 1))
+    if np.shape(kernel.length_scale) not in ((), (1,), (d,)):
+        raise ValueError(f"The kernel has {np.size(kernel.length_scale)} length scales, but X has {d} columns.")
+    return np.full(d, kernel.length_scale, dtype=float)
 
 
 class GaussianProcess(BaseModel):
@@ -52,48 +73,26 @@ class GaussianProcess(BaseModel):
         event: Any = None,
         intercept: bool = True,
     ) -> None:
-        matrix, kernel = _matrix(X), SquaredExponential() if kernel is None else kernel
-        total, d = matrix.shape
+        matrix, kernel = upright(X), SquaredExponential() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise ValueError(f"kernel must be pg.SquaredExponential() or pg.Matern(), not {kernel!r}.")
-        if np.shape(kernel.length_scale) not in ((), (1,), (d,)):
-            raise ValueError(f"The kernel has {np.size(kernel.length_scale)} length scales, but X has {d} columns.")
-        response, outcome, used = ArrayData(family, event).read(X, y, trials, weights)
-        if response.classes and offset is not None:
-            raise ValueError(f"An offset is not offered for {family} models.")
-        inputs = ArrayEncoder(d, False, False).encode(matrix, offset)
-        inputs = inputs if used is None else inputs.take(used)
-        n, outputs, tally = len(inputs), response.outputs, Tally.of(inputs, outcome, response)
-        origin, given = tally.dense.mean, self._points(inducing, inputs.columns, outputs)
+        d = as_matrix(matrix).shape[1]
+        inputs, response, outcome, left_out = ArrayData(family, event).read(
+            ArrayEncoder(d, False, False), matrix, y, trials, weights, offset
+        )
+        n, tally = len(inputs), Tally.of(inputs, outcome, response)
+        scales, given = _first_scales(kernel, tally), self._points(inducing, inputs.columns, response.outputs)
         count = given.shape[1] if isinstance(given, np.ndarray) else given or (300 if n <= 5000 else POINTS)
         check_room(n * min(count, n) * 2, f"{n:,} rows by {count:,} inducing points", "Use fewer inducing points.")
-        units = np.where(tally.dense.constant, 1.0, tally.dense.sd)
-        scales = units * np.sqrt(d if n <= MANY_ROWS else max(d / 5, 1))  # many rows can support finer detail
-        scales = scales if kernel.length_scale is None else np.full(d, kernel.length_scale, dtype=float)
-        centred, data = (
-            inputs.columns - origin[:, None],
-            Block(response.terms(outcome, inputs.offset), inputs.columns, None),
-        )
-        dispersion = DefaultDispersion() if response.counts else None
-
-        def build(block: Block) -> Problem:
-            """Outputs are differences from the first class of independent processes, so no class is special."""
-            p = len(block.columns)
-            precision = np.kron(
-                np.linalg.inv(extra_covariance(outputs)), np.diag(np.r_[[0.01] * intercept, np.ones(p - intercept)])
-            )
-            mean = np.zeros(outputs * p)
-            mean[:intercept] = -tally.offset_sum / tally.dense.weight
-            scales = scales_of([], dispersion, count_table(block.terms) if dispersion else None)
-            design = Design(block.columns, mean, precision, None, np.empty(0), None)
-            return Problem(block.terms, design, scales, constant_of(tally, response), block.extra)
-
+        data = Block(response.terms(outcome, inputs.offset), inputs.columns, None)
+        build, origin = partial(_problem, response, tally, intercept), tally.dense.mean
         nu = kernel.nu
 
         def encoder_of(sd: float, scales: Floats, points: Floats, root: Floats) -> ProcessEncoder:
             return ProcessEncoder(nu, sd, origin, scales, points, root, intercept, offset is not None, labels_of(X))
 
         def choose(count: int, scales: Floats) -> Floats:
+            centred = inputs.columns - origin[:, None]
             return spread_points(centred / scales[:, None], count, outcome.frequency) * scales[:, None]
 
         with serial_blas():
@@ -114,9 +113,8 @@ class GaussianProcess(BaseModel):
         self.kernel, self.inducing_points = kernel, (encoder.points * scales[:, None]).T + origin
         self.coordinates = Coordinates(np.zeros(p), 0, 1.0, np.ones(p, dtype=bool), np.zeros(p))
         priors = {"function": f"{kernel}, on {len(kept)} inducing points"}
-        priors |= {"Intercept": f"Normal({problem.design.mean[0] + 0:.4g}, 10)"} if intercept else {}
-        priors |= {"dispersion": str(dispersion)} if dispersion else {}
-        left_out = {} if used is None else {"with no trials or weight": total - n}
+        priors |= {"Intercept": f"Normal({problem.design.mean[0] + 0:.4g}, {INTERCEPT_SD})"} if intercept else {}
+        priors |= {"dispersion": str(DefaultDispersion())} if response.counts else {}
         self.spec = Spec(f"y ~ Gaussian process of {d} inputs", encoder, response, n, left_out, priors, [])
         self.training = Training(rows, outcome, pd.DataFrame(inputs.columns.T, columns=labels_of(X), copy=False))
 
@@ -136,7 +134,7 @@ class GaussianProcess(BaseModel):
             found: Any = int(inducing)
         elif isinstance(inducing, (str, Integral)):
             found = inputs if n * outputs <= MOST_DENSE else np.unique(inputs, axis=1)
-        elif len(found := transposed(_matrix(inducing))) != d or not found.size:
+        elif len(found := transposed(as_matrix(upright(inducing)))) != d or not found.size:
             raise ValueError(f"The inducing points have the shape {found.T.shape}, but X has {d} columns.")
         if (count := found if isinstance(found, int) else found.shape[1]) * outputs > MOST_DENSE:
             raise ValueError(

@@ -12,7 +12,11 @@ def memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 32e9
 
 
+def has_room(numbers: float) -> bool:
+    """Whether this many floats take at most half the machine's memory."""
+    return 8 * numbers <= memory() / 2
+
+
 def check_room(numbers: float, what: str, remedy: str) -> None:
-    """Refuse an array of this many floats if it would take more than half the machine's memory."""
-    if 8 * numbers > memory() / 2:
+    if not has_room(numbers):
         raise ValueError(f"{what} would take {8 * numbers / 1e9:,.1f} GB, over half of this machine's memory. {remedy}")
