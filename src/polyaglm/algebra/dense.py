@@ -7,6 +7,7 @@ import numpy as np
 from polyaglm.runtime.jit import Floats, jit
 
 BLOCK = 512  # rows taken at a time, so that they stay in cache between two passes
+NARROW = 24  # BLAS repays its copies only on more columns
 
 
 @jit(inner=True, reorder=True, inline=True)
@@ -58,7 +59,7 @@ def add_transposed(columns: Floats, lo: int, hi: int, g: Floats, out: Floats) ->
 def add_gram(columns: Floats, weights: Floats, out: Floats) -> None:
     """out += Xᵀ diag(weights) X, for a symmetric out (p, p)."""
     p, n = columns.shape
-    wide = p > 24  # BLAS repays its copies only on wider matrices
+    wide = p > NARROW
     size = min(BLOCK, n)
     weighted, plain = np.empty((p if wide else 1, size)), np.empty((p if wide else 0, size))
     for lo in range(0, n, BLOCK):
@@ -82,6 +83,18 @@ def add_gram(columns: Floats, weights: Floats, out: Floats) -> None:
     for j in range(p):
         for k in range(j):
             out[k, j] = out[j, k]
+
+
+@jit()
+def add_squares(columns: Floats, lower: Floats, scratch: Floats, out: Floats) -> None:
+    """out += ‖L xᵢ‖² for each row xᵢ and a lower-triangular L, zeros included. `out` and `scratch` are (n,)."""
+    for lo in range(0, out.size, BLOCK // 2):
+        hi = min(lo + BLOCK // 2, out.size)
+        f, total = scratch[lo:hi], out[lo:hi]
+        for j in range(len(columns)):
+            multiply(columns[: j + 4 - j % 4], lo, hi, lower[j], scratch)
+            for i in range(hi - lo):
+                total[i] += f[i] * f[i]
 
 
 @jit()

@@ -27,8 +27,9 @@ class Block(NamedTuple):
         return Block(self.terms.take(rows), np.ascontiguousarray(self.columns[:, rows]), extra)
 
     def pieces(self) -> list[slice]:
-        """Spans that fit in cache, or for wide columns are long enough for BLAS."""
-        return spans(self.columns.shape[1], max(1024, 120_000 // (len(self.columns) + 8)))
+        """Spans that fit in cache, yet are long enough for BLAS and for threads seldom to wait on the GIL."""
+        p, n = self.columns.shape
+        return spans(n, max(1024, min(max(n // 4 + 1, 120_000 // (p + 8)), 750_000 // (p + 8))))
 
     def chances(self, share: float) -> Floats:
         """Each row's chance of being in a subsample of about this share. The rarer outcome's rows have more."""

@@ -29,6 +29,11 @@ def _by_frequency(table: pd.DataFrame, frequency: Floats) -> pd.DataFrame:
     return table.iloc[np.repeat(np.arange(len(table)), frequency.astype(int))]
 
 
+def _times(values: Floats | float, factor: Any) -> Floats:
+    """Without a copy while `values` is still the empty product, 1."""
+    return values * factor if np.ndim(values) else np.asarray(factor, dtype=float)
+
+
 def _one(value: Any, expression: Expression) -> pd.Series:
     if isinstance(value, dict):
         raise ValueError(f"{expression.name} gives several columns where one is needed.")
@@ -152,20 +157,18 @@ class TableEncoder:
 
     def _entries(self, products: list[Product], table: pd.DataFrame) -> Any:
         """Yields (column or each row's column, values), which between them hold all the nonzero entries."""
-        first, cache = (
-            0,
-            {text: self._value(text, table) for text in self.levels if any(text in dict(p) for p in products)},
-        )
+        cache = {text: self._value(text, table) for text in self.levels if any(text in dict(p) for p in products)}
+        first = 0
         for factors in products:
             entries: list[tuple[Any, Any]] = [(first, 1.0)]
             stride = 1
             for text, reduced in factors:
                 if text in self.levels:
                     place, present = np.maximum(cache[text] - reduced, 0), cache[text] >= reduced
-                    entries = [(at + stride * place, values * present) for at, values in entries]
+                    entries = [(at + stride * place, _times(values, present)) for at, values in entries]
                 else:
                     parts = list(enumerate(self._value(text, table)))
-                    entries = [(at + stride * j, values * part) for at, values in entries for j, part in parts]
+                    entries = [(at + stride * j, _times(values, part)) for at, values in entries for j, part in parts]
                 stride *= len(self._suffixes(text, reduced))
             first += stride
             yield from entries if stride else []

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from polyaglm.algebra import sparse
-from polyaglm.algebra.dense import add_gram
+from polyaglm.algebra.dense import NARROW, add_gram, add_squares
 from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
 from polyaglm.algebra.likelihood import Terms
@@ -72,8 +72,12 @@ class Singular(ValueError):
 def row_moments(block: Block, mean: Floats, inverse: Floats) -> tuple[Floats, Floats]:
     """Mean (K, n) and covariance (K, K, n) of the rows' predictors."""
     p, outputs = len(block.columns), len(block.terms.events)
-    roots = [inverse[:, k * p : (k + 1) * p] @ block.columns for k in range(outputs)]
-    cov = np.array([[np.einsum("ji,ji->i", a, b) for a in roots] for b in roots])
+    if outputs == 1 and p <= NARROW:
+        cov = np.zeros((1, 1, len(block.terms.trials)))
+        add_squares(block.columns, inverse, np.empty(cov.size), cov[0, 0])
+    else:
+        roots = [inverse[:, k * p : (k + 1) * p] @ block.columns for k in range(outputs)]
+        cov = np.array([[np.einsum("ji,ji->i", a, b) for a in roots] for b in roots])
     if block.extra is not None:
         cov += extra_covariance(outputs)[:, :, None] * block.extra
     return mean.reshape(outputs, p) @ block.columns, cov

@@ -15,7 +15,7 @@ from polyaglm.algebra.likelihood import pointwise
 from polyaglm.algebra.problem import Block, Problem
 from polyaglm.inference import hyper, sites
 from polyaglm.inference.bound import Point, expect, gram_of, row_moments
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.threads import spans
 
 SKEW = 0.06  # of that eigenvalue: sds within about 1.5%
@@ -25,10 +25,15 @@ SD_ERROR, MEAN_ERROR, SKEWNESS = 0.035, 0.08, 0.4  # that importance sampling ma
 FEW_ROWS, ROUGH = 10_000, 0.4  # on more rows it has too few draws to see a long tail, so this eigenvalue fails at once
 
 
-def _weighted_gram(nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> tuple[Floats]:
+def uncertain(cov: Floats) -> Indices:
+    """The rows, by their predictors' covariance (K, K, n), without which the bound would be sure to pass."""
+    return np.einsum("kki->i", cov) > SKEW
+
+
+def _weighted_gram(nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> tuple[Floats, int]:
     row_mean, cov = row_moments(block, mean, inverse)
     curvature = expect(sites.gaussian, nodes, block.terms, row_mean, cov)[2]
-    return (gram_of(block.columns, curvature * np.einsum("kki->i", cov)),)
+    return gram_of(block.columns, curvature * np.einsum("kki->i", cov)), int(uncertain(cov).sum())
 
 
 def _log_likelihoods(draws: Floats, rs: Floats, block: Block) -> tuple[Any]:
@@ -80,11 +85,12 @@ def by_bound(problem: Problem, point: Point) -> dict[str, Any]:
     if problem.extra is not None and problem.extra @ problem.terms.trials > 4:
         return {"test": "none: inducing points leave no exact posterior to compare with", "passed": True}
     skew, nodes = point.sums.roughness, hyper.dispersion_nodes(problem.scales, point.state.theta)
+    found = {}
     if skew > SKEW and problem.design.layout is None:
-        (gram,) = problem.total(partial(_weighted_gram, nodes, point.state.mean, point.inverse))
+        gram, found["uncertain_rows"] = problem.total(partial(_weighted_gram, nodes, point.state.mean, point.inverse))
         skew = np.linalg.eigvalsh(point.inverse @ gram @ point.inverse.T)[-1]
     passed = skew <= SKEW and dispersion_sd(problem, point) < KNOWN
-    return {"test": "third-derivative bound", "passed": bool(passed), "skew": float(skew)}
+    return {"test": "third-derivative bound", "passed": bool(passed), "skew": float(skew), **found}
 
 
 def importance_can_tell(problem: Problem, point: Point, skew: float) -> bool:

@@ -16,38 +16,27 @@ import numpy as np
 
 from polyaglm.algebra.problem import Block, Problem, join
 from polyaglm.inference import hyper, sites
-from polyaglm.inference.bound import Point, block_sums, factor_of, newton_step, row_moments
-from polyaglm.inference.check import FEW_ROWS, KNOWN, SKEW, dispersion_sd
-from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.inference.bound import Point, expect, factor_of, gram_of, newton_step, row_moments
+from polyaglm.inference.check import FEW_ROWS, KNOWN, dispersion_sd, uncertain
+from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import has_room
-
-
-def _vague(mean: Floats, inverse: Floats, block: Block) -> Indices:
-    return np.einsum("kki->i", row_moments(block, mean, inverse)[1]) > SKEW
-
-
-def _count(mean: Floats, inverse: Floats, block: Block) -> tuple[int]:
-    return (int(_vague(mean, inverse, block).sum()),)
 
 
 def _split(
     nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block
-) -> tuple[Floats | float, Floats | float, list[Block]]:
-    vague = _vague(mean, inverse, block)
-    if vague.all():
-        return 0.0, 0.0, [block]
-    sums = block_sums(sites.gaussian, nodes, mean, inverse, block.take(np.flatnonzero(~vague)))
-    return sums.gradient, sums.gram, [block.take(np.flatnonzero(vague))]
+) -> tuple[Floats, Floats, list[Block]]:
+    """g and G, and the rows that stay."""
+    row_mean, cov = row_moments(block, mean, inverse)
+    (_, slope, curvature), stay = expect(sites.gaussian, nodes, block.terms, row_mean, cov), uncertain(cov)
+    slope[..., stay] = curvature[..., stay] = 0
+    return (slope @ block.columns.T).ravel(), gram_of(block.columns, curvature), [block.take(np.flatnonzero(stay))]
 
 
-def focused(problem: Problem, point: Point) -> Problem:
-    """The smaller problem; or `problem` itself if it is small, or not of a kind that can shrink."""
+def focused(problem: Problem, point: Point, count: int) -> Problem:
+    """The problem on its `count` uncertain rows; or `problem` itself, where that would not help or not hold."""
     state, design, scales = point.state, problem.design, problem.scales
-    if problem.rows <= FEW_ROWS or design.layout is not None or problem.extra is not None:
+    if problem.rows <= FEW_ROWS or problem.extra is not None or dispersion_sd(problem, point) >= KNOWN:
         return problem
-    if dispersion_sd(problem, point) >= KNOWN:
-        return problem
-    (count,) = problem.total(partial(_count, state.mean, point.inverse))
     if not 0 < count < 0.9 * problem.rows or not has_room(2 * count * (len(design.columns) + 4)):
         return problem
     nodes = hyper.dispersion_nodes(scales, state.theta)

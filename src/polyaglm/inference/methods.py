@@ -37,7 +37,7 @@ def calibrated(
     point, whole = optimum.point, problem
     verdict, settled = by_bound(problem, point), point.change < 0.05
     if settled and not verdict["passed"] and problem.design.layout is None:
-        problem = focused(problem, point)
+        problem = focused(problem, point, verdict.get("uncertain_rows", 0))
         if importance_can_tell(problem, point, verdict["skew"]):
             verdict = by_importance(problem, point, rng)
     verdict["passed"] &= settled

@@ -10,6 +10,7 @@ from polyaglm.algebra.likelihood import Terms
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Rows
 from polyaglm.runtime.jit import Floats, jit
+from polyaglm.runtime.threads import each_column
 
 
 @jit(reorder=True)
@@ -42,8 +43,7 @@ class Spread:
     def of(cls, columns: Floats, weights: Floats) -> "Spread":
         out, total = np.full((len(columns), 6), np.nan), weights.sum()
         probe = np.random.default_rng(0).random(len(weights))
-        for column, row in zip(columns, out, strict=True):
-            _scan(column, weights, probe, row)
+        each_column(lambda j: _scan(columns[j], weights, probe, out[j]), columns)
         shift = out[:, 0] / total
         return cls(total, out[:, 3] + shift, np.maximum(out[:, 1] - total * shift**2, 0), out[:, 3:], out[:, 2])
 

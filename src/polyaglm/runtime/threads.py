@@ -30,6 +30,11 @@ def thread_map[A, B](function: Callable[[A], B], items: Sequence[A], threads: in
         yield from pool.map(function, items)
 
 
+def each_column(function: Callable[[int], Any], columns: Any) -> None:
+    """Call `function` with each index of the columns (p, n), on threads if they are long."""
+    list(thread_map(function, range(len(columns)), None if columns.shape[1] > 100_000 else 1))
+
+
 def spans(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover range(count)."""
     size = max(size, 1)
