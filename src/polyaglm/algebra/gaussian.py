@@ -35,27 +35,30 @@ def new_factor(design: Design, size: int) -> Factor:
 
 
 @jit(inner=True, inline=True, allocates=True)
-def _eliminate(z: Sparse | None, design: Design, weights: Floats, factor: Factor) -> None:
+def _eliminate(z: Sparse | None, design: Design, weights: Floats, factor: Factor, summed: int) -> None:
     if z is not None:
         (p, n), q = design.columns.shape, factor.cross.shape[1]
-        sparse.factorize(z, design.values, weights, factor.lower, np.zeros(q))
-        weighted = np.empty(n)
+        sparse.factorize(z, design.values, weights, summed, factor.lower, np.zeros(q))
+        weighted = np.empty(n - summed)
         for j in range(0 if z.iterative else p):
             x, cross = design.columns[j], factor.cross[j]
-            for i in range(n):
+            for i in range(n - summed):
                 weighted[i] = weights[i] * x[i]
-            for k in range(q):
+            for k in range(0 if summed else q):
                 cross[k] = 0.0
-            sparse.add_transposed(z, design.values, np.int64(0), n, weighted, cross)
+            sparse.add_transposed(z, design.values, summed, n, weighted, cross)
             sparse.solve_lower(z, factor.lower, cross)
             for k in range(j + 1):
                 factor.schur[j, k] -= dot(cross, factor.cross[k], q)
 
 
 @jit(inline=True)
-def factorize(design: Design, weights: Floats, factor: Factor) -> bool:
-    """Factor Q, given P₀ + XᵀWX in `factor.schur`. `weights` (n + q,) end in ones. False if Q is singular."""
-    _eliminate(design.layout, design, weights, factor)
+def factorize(design: Design, weights: Floats, factor: Factor, summed: int) -> bool:
+    """Factor Q, given P₀ + XᵀWX in `factor.schur`. `weights` (n + q,) end in ones. False if Q is singular.
+
+    `summed` is 0; or n, if the factor's other fields come in with the data's part too, and no row need be read.
+    """
+    _eliminate(design.layout, design, weights, factor, summed)
     return dense.cholesky(factor.schur)
 
 

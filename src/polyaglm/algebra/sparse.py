@@ -47,6 +47,19 @@ def analyse(matrix: Any) -> Sparse:
     return Sparse(start, column, column_start, row, place, lower_start, lower_row, *by_rows, iterative)
 
 
+def gram(z: Sparse, values: Floats, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """For the first n rows, with their weights (n,) and dense columns (p, n): ZᵀWZ where L has entries, and XᵀWZ."""
+    from scipy.sparse import csr_array
+
+    q, n = len(z.lower_start) - 1, len(weights)
+    matrix = csr_array((values, z.column.astype(np.int64), z.start.astype(np.int64)), (n + q, q))[:n]
+    weighted = matrix.multiply(weights[:, None]).tocsr()
+    if z.iterative:
+        return weighted.multiply(matrix).sum(axis=0), np.zeros((len(columns), q))
+    entries = (matrix.T @ weighted).tocsr()[z.lower_row, np.repeat(np.arange(q), np.diff(z.lower_start))]
+    return entries, np.array([column @ weighted for column in columns]).reshape(-1, q)
+
+
 def _transpose(start: Indices, index: Indices, size: int) -> tuple[Indices, Indices, Indices]:
     place = np.argsort(index, kind="stable").astype(np.uint32)
     owner = np.repeat(np.arange(len(start) - 1, dtype=np.uint32), np.diff(start))
@@ -113,11 +126,19 @@ def add_transposed(z: Sparse | None, values: Floats, lo: int, hi: int, g: Floats
 
 
 @jit(inner=True)
-def factorize(z: Sparse, values: Floats, weights: Floats, lower: Floats, work: Floats) -> None:
-    """L Lᵀ = Zᵀ diag(weights) Z, a column at a time. `work` (q,) starts and ends as zeros."""
+def factorize(z: Sparse, values: Floats, weights: Floats, summed: int, lower: Floats, work: Floats) -> None:
+    """L Lᵀ = Zᵀ diag(weights) Z, a column at a time. `work` (q,) starts and ends as zeros.
+
+    If `summed` is not 0, `lower` comes in with the part of that many first rows, as `gram` gives it.
+    """
     for j in range(work.size):
-        for entry in range(z.column_start[j], z.column_start[j + 1]):
-            i, at = z.row[entry], z.place[entry]
+        if summed:
+            for e in range(z.lower_start[j], z.lower_start[j + 1]):
+                work[z.lower_row[e]] = lower[e]
+        for entry in range(np.int64(z.column_start[j + 1]) - 1, np.int64(z.column_start[j]) - 1, -1):
+            i, at = z.row[np.uint64(entry)], z.place[np.uint64(entry)]
+            if i < summed:
+                break
             scaled = weights[i] * values[at]
             for e in range(np.uint64(at), at + ONE if z.iterative else z.start[i + ONE] + np.uint64(0)):
                 work[z.column[e]] += scaled * values[e]

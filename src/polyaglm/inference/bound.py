@@ -128,7 +128,7 @@ def _prior(problem: Problem, theta: Floats) -> tuple[Design, float]:
 def factor_of(design: Design, gram: Floats, weights: Floats) -> Factor:
     factor = new_factor(design, len(gram))
     np.add(gram, design.precision, out=factor.schur)
-    if not (factorize(design, weights, factor) and np.isfinite(factor.lower).all()):
+    if not (factorize(design, weights, factor, 0) and np.isfinite(factor.lower).all()):
         raise Singular(SINGULAR)
     return factor
 

@@ -72,8 +72,8 @@ class Chain:
         self.problem, self.stream, self.x, self.theta = problem, stream, x, theta
         self.design, self.widths, self.done = problem.design, np.full((2, len(theta)), 3.0), 0
         if reference is None:
-            empty = np.empty(0)
-            reference = Reference(empty, empty, empty, np.empty((0, 0)), empty, new_factor(self.design, 0))
+            empty, none = np.empty(0), new_factor(self.design, 0)
+            reference = Reference(empty, empty, empty, none, empty, none)
         if problem.scales is not None and problem.grouped:  # the prior, and so the reference, move with θ
             self.design = self.design._replace(values=self.design.values.copy())
             reference = reference._replace(centre=np.empty(len(x)), factor=new_factor(self.design, problem.size))

@@ -57,7 +57,7 @@ def sweep(
         for j in range(p):
             assign(factor.schur[j], design.precision[k * p + j, k * p :])
         add_gram(design.columns, omega, factor.schur)
-        if not factorize(design, omega, factor):
+        if not factorize(design, omega, factor, zero):
             return False
         step = work.gradient[k * p : x.size - (outputs - 1 - k) * p]
         solve(design, omega, factor, step, stream, 1.0)

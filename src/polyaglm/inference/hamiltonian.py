@@ -22,7 +22,7 @@ class Reference(NamedTuple):
     anchor: Floats  # where it was fitted
     gradient: Floats  # its gradient there
     weights: Floats  # its curvature in each row; needed only with sparse columns
-    precision: Floats  # P₀ + XᵀWX
+    sums: Factor  # what is factored: P₀ + XᵀWX, and with groups the data's ZᵀWZ and XᵀWZ
     centre: Floats
     factor: Factor
 
@@ -33,15 +33,18 @@ POSITION, FORCE, NEW_POSITION, NEW_FORCE, MOMENTUM, PROPOSAL = range(6)  # the r
 @jit(inner=True, inline=True)
 def refit(stream: Stream, design: Design, reference: Reference, work: Work) -> bool:
     """Set the reference's centre and factor for the prior as it now stands."""
-    for j in range(len(reference.precision)):
-        assign(reference.factor.schur[j], reference.precision[j])
-    if not factorize(design, reference.weights, reference.factor):
+    sums, factor = reference.sums, reference.factor
+    assign(factor.lower, sums.lower)
+    for j in range(len(sums.schur)):
+        assign(factor.schur[j], sums.schur[j])
+        assign(factor.cross[j], sums.cross[j])
+    if not factorize(design, reference.weights, factor, design.columns.shape[1]):
         return False
     centre = reference.centre
     log_prior(design, reference.anchor, centre, work.scratch)
     for j in range(centre.size):
         centre[j] += reference.gradient[j]
-    solve(design, reference.weights, reference.factor, centre, stream, 0.0)
+    solve(design, reference.weights, factor, centre, stream, 0.0)
     for j in range(centre.size):
         centre[j] += reference.anchor[j]
     return True

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from polyaglm.algebra import sparse
 from polyaglm.algebra.problem import Problem
 from polyaglm.inference import sites
 from polyaglm.inference.bound import Point, evaluate
@@ -18,9 +19,12 @@ WARMUP = 250
 
 
 def _start(problem: Problem, point: Point) -> Start:
-    state = point.state
-    precision = state.gram + problem.design.precision
-    reference = Reference(state.mean, point.sums.gradient, state.weights, precision, state.mean, point.factor)
+    state, design = point.state, problem.design
+    sums = point.factor._replace(schur=state.gram + design.precision)
+    if design.layout is not None and problem.grouped:
+        lower, cross = sparse.gram(design.layout, design.values, state.weights[: problem.rows], design.columns)
+        sums = sums._replace(lower=lower, cross=cross)
+    reference = Reference(state.mean, point.sums.gradient, state.weights, sums, state.mean, point.factor)
     return Start(reference, point.sd[: problem.size], state.theta[0], np.exp(state.theta[1]))
 
 

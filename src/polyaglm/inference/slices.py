@@ -1,7 +1,8 @@
 """Slice updates of group sds, correlations and the dispersion, with ω integrated out.
 
 Each parameter of a group term moves twice. The centred move holds the effects u fixed, and is quick when the data
-pin them down. The non-centred move holds L⁻¹u fixed, where L Lᵀ = Σ, and is quick when they do not.
+pin them down. The non-centred move holds L⁻¹u fixed, where L Lᵀ = Σ, and is quick when they do not. It reads
+every row several times, so it is made seldom where warm-up finds its slices much the narrower.
 """
 
 import math
@@ -45,6 +46,12 @@ def _tune(width: float, jump: float, rate: float) -> float:
 
 
 @jit(inner=True, inline=True)
+def _due(widths: Floats, place: int, luck: float) -> bool:
+    """Whether a parameter makes its non-centred move, given this iteration's uniform draw."""
+    return luck < max(4.0 * (widths[1, place] / widths[0, place]) ** 2, 0.1)
+
+
+@jit(inner=True, inline=True)
 def _rescale(z: Sparse, values: Floats, group: Indices, change: Floats, u: Floats, du: Floats, work: Work) -> None:
     """du = change · u for each level of a term, and work.omega[:n] = η + Z du."""
     k, first, slot, eta = group[0], group[2], group[4], work.eta[0]
@@ -71,6 +78,7 @@ def _update_groups(
     theta: Floats,
     widths: Floats,
     rate: float,
+    luck: float,
     fit: float,
     work: Work,
 ) -> float:
@@ -84,13 +92,15 @@ def _update_groups(
             own, priors = theta[place:], scales.priors[place:]
             old, new, matrix = np.empty((2, k, k)), np.empty((2, k, k)), np.empty((k, k))
             for form in range(2):  # centred, then non-centred
+                count, rounds = k * (k + 1) // 2, 1 if form else min(1 + n // 1000, 2 * k * k)
                 for a in range(k):
                     for b in range(k):
                         matrix[a, b] = 0.0  # the scatter of u; later, what a move does to u
                         for at in range(first, first + k * levels * (1 - form), k):
                             matrix[a, b] += u[at + a] * u[at + b]
-                for j in range(k * (k + 1) // 2):
-                    if not scales.free[place + j]:
+                for turn in range(count * rounds):
+                    j = turn % count
+                    if not scales.free[place + j] or (form and not _due(widths, place + j, luck)):
                         continue
                     start, value = own[j], log_group_prior(own, priors, k, old)
                     value += fit if form else log_effects(old[1], matrix, k, levels)
@@ -138,11 +148,15 @@ def update_scales(
 ) -> None:
     """Update θ, and with it the group effects in x. `widths` (2, len θ) move towards their best by the share `rate`."""
     if scales is not None:
-        n, zero, valued = terms.trials.size, np.int64(0), theta.size > 0
-        predict(design, zero, zero, n, x, work.eta[0])
-        fit = log_likelihood(terms, dispersion(scales, theta), zero, n, work.eta, work.slope, work.rows, valued)
-        u = x[len(design.precision) :]
-        fit = _update_groups(design.layout, stream, terms, design, scales, u, theta, widths, rate, fit, work)
+        n, zero, luck, fit = terms.trials.size, np.int64(0), uniform(stream), math.nan
+        valued = scales.counts.size > 0 and scales.free[-1]  # whether any move will read the rows
+        for j in range(theta.size):
+            valued = valued or (scales.free[j] and _due(widths, j, luck))
+        if valued:
+            predict(design, zero, zero, n, x, work.eta[0])
+            fit = log_likelihood(terms, dispersion(scales, theta), zero, n, work.eta, work.slope, work.rows, valued)
+        u, luck = x[len(design.precision) :], luck if valued else math.inf  # widths still move in warm-up
+        fit = _update_groups(design.layout, stream, terms, design, scales, u, theta, widths, rate, luck, fit, work)
         if scales.counts.size and scales.free[-1]:
             start = theta[-1]
             level, low, high, t = _open(stream, start, fit + _log_dispersion(scales, start), widths[0, -1])
