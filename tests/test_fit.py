@@ -160,11 +160,17 @@ def test_equal_rows_are_predicted_and_scored_once(trial, monkeypatch):
     formula = "claims ~ site + offset(log(years + 1)) + (1 + treated | centre)"
     fit = pg.Model(formula, table, "negative_binomial", weights="copies").sample(100, seed=0)
     new = table.replace({"centre": {"c1": "new", "c2": "other"}})
-    assert len(fit.training.rows.repeats()[0]) < 300
+    assert len(fit.training.rows.distinct()[0]) < 300
     merged = fit.predict(new), fit.loo().pointwise
-    monkeypatch.setattr("polyaglm.data.rows.repeats", lambda columns: None)
+    monkeypatch.setattr("polyaglm.data.rows.repeats", lambda *columns: None)
     for found, expected in zip(merged, (fit.predict(new), fit.loo().pointwise), strict=True):
         pd.testing.assert_frame_equal(found, expected)
+
+
+def test_equal_rows_with_other_trials_keep_their_own_outcomes(trial):
+    fit = pg.Model("events ~ treated", trial, trials="patients").sample(seed=0)
+    expected = fit.predict()["mean"] * trial.patients
+    np.testing.assert_allclose(fit.predict(kind="outcome")["mean"], expected, atol=0.1)
 
 
 @given(st.integers(2, 4), st.integers(8, 60), st.sampled_from([0, 1, 9]), st.integers(0, 99))

@@ -191,6 +191,18 @@ def test_merging_equal_rows_changes_nothing(trial, monkeypatch):
         assert fit.elbo == pytest.approx(model.approximate("cavi").elbo, abs=1e-6)
 
 
+@pytest.mark.parametrize("right", ["(1 + treated | centre) + (1 | site)", "(0 + treated | centre)", "C(many)"])
+def test_equal_rows_merge_with_groups_and_sparse_columns(right, trial, monkeypatch):
+    model = pg.Model(f"y ~ treated + {right}", pd.concat([trial.assign(many=np.arange(300) % 220)] * 4))
+    assert model.problem.design.layout is not None and model.problem.merged().rows <= 300
+    quick, sampled = model.approximate("cavi", seed=0), model.sample(seed=0).summary()
+    monkeypatch.setattr(Problem, "merged", lambda self: self)
+    plain, exact = model.approximate("cavi", seed=0), model.sample(seed=1).summary()
+    assert quick.elbo == pytest.approx(plain.elbo, abs=1e-5)
+    np.testing.assert_allclose(quick.x, plain.x, atol=1e-4)
+    assert_agrees(sampled, exact["mean"], exact["sd"], exact[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy())
+
+
 def test_many_rows_start_from_a_subsample_and_pass_the_cheap_check(rng):
     X = np.column_stack([np.ones(120_000), rng.normal(size=(120_000, 3))])
     model = pg.Model.from_arrays(X, rng.binomial(1, expit(X @ [-4, 1, 0.5, 0])))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyaglm.algebra import sparse
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.likelihood import Terms
 from polyaglm.algebra.repeats import repeats
@@ -115,14 +116,19 @@ class Problem:
 
     def merged(self) -> "Problem":
         """The same posterior with equal rows merged into counts, if that at least halves them."""
-        found = repeats([self.terms.offset, *self.design.columns]) if self.design.layout is None else None
+        design, z = self.design, self.design.layout
+        found = repeats([self.terms.offset, *design.columns], z and sparse.as_csr(z, design.values)[: self.rows])
         if found is None:
             return self
         block, code = self.block.take(found[0]), found[1]
         events, trials, weights = (
             np.array([np.bincount(code, row) for row in np.atleast_2d(each)]) for each in self.terms[:3]
         )
-        return self.with_block(block._replace(terms=Terms(events, trials[0], weights[0], block.terms.offset)))
+        if z is not None:
+            z, values = sparse.take(z, design.values, found[0])
+            design = design._replace(layout=z, values=values, iterative=design.iterative and z)
+        block = block._replace(terms=Terms(events, trials[0], weights[0], block.terms.offset))
+        return replace(self, design=design).with_block(block)
 
     def on_threads(self, threads: int | None) -> "Problem":
         return replace(self, threads=threads)

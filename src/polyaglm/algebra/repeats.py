@@ -1,6 +1,7 @@
 """Finding equal rows, so that work is done once for each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,17 @@ import pandas as pd
 from polyaglm.runtime.jit import Floats, Indices
 
 
-def repeats(columns: Sequence[Floats]) -> tuple[Indices, Indices] | None:
-    """One position for each distinct row, and each row's number among those. None unless that halves the rows."""
+def repeats(columns: Sequence[Floats], sparse: Any = None) -> tuple[Indices, Indices] | None:
+    """One position for each distinct row, and each row's number among those. None unless that halves the rows.
+
+    The rows are those of the `columns` (n,) beside a CSR array, if one is given.
+    """
     n = len(columns[0])
     if n < 32:
         return None
+
+    if sparse is not None:
+        columns = [*columns, sparse @ np.random.default_rng(1).random(sparse.shape[1])]
 
     def codes(rows: slice) -> Indices:
         key = np.zeros(len(columns[0][rows]))
@@ -26,4 +33,4 @@ def repeats(columns: Sequence[Floats]) -> tuple[Indices, Indices] | None:
     distinct = np.empty(code.max() + 1, dtype=np.int64)
     distinct[code] = np.arange(n)
     equal = all(np.array_equal(column[distinct][code], column) for column in columns)  # two rows may share a key
-    return (distinct, code) if equal else None
+    return (distinct, code) if equal and (sparse is None or not (sparse[distinct[code]] != sparse).nnz) else None

@@ -35,8 +35,7 @@ class Sparse(NamedTuple):
 def analyse(matrix: Any) -> Sparse:
     """Lay out the factor of a CSR matrix with sorted indices, or choose conjugate gradients where that is cheaper."""
     q = matrix.shape[1]
-    start, column = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32)
-    column_start, row, place = _transpose(start, column, q)
+    start, column, column_start, row, place = _by_rows_and_columns(matrix)
     budget = 2e6 + 100.0 * len(column)  # multiplications in a typical solve by conjugate gradients
     lower_start, lower_row = _fill_pattern(start, column, column_start, row, place, budget)
     iterative = len(lower_row) == 0
@@ -47,12 +46,28 @@ def analyse(matrix: Any) -> Sparse:
     return Sparse(start, column, column_start, row, place, lower_start, lower_row, *by_rows, iterative)
 
 
-def gram(z: Sparse, values: Floats, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
-    """For the first n rows, with their weights (n,) and dense columns (p, n): ZᵀWZ where L has entries, and XᵀWZ."""
+def _by_rows_and_columns(matrix: Any) -> tuple[Indices, Indices, Indices, Indices, Indices]:
+    start, column = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32)
+    return start, column, *_transpose(start, column, matrix.shape[1])
+
+
+def as_csr(z: Sparse, values: Floats) -> Any:
     from scipy.sparse import csr_array
 
-    q, n = len(z.lower_start) - 1, len(weights)
-    matrix = csr_array((values, z.column.astype(np.int64), z.start.astype(np.int64)), (n + q, q))[:n]
+    shape = len(z.start) - 1, len(z.lower_start) - 1
+    return csr_array((values, z.column.astype(np.int64), z.start.astype(np.int64)), shape)
+
+
+def take(z: Sparse, values: Floats, rows: Indices) -> tuple[Sparse, Floats]:
+    """Some of the data's rows, and all the prior's. L keeps its layout, so a factor serves both."""
+    matrix = as_csr(z, values)
+    matrix = matrix[np.r_[rows, matrix.shape[0] - matrix.shape[1] : matrix.shape[0]]]
+    return Sparse._make((*_by_rows_and_columns(matrix), *z[5:])), matrix.data
+
+
+def gram(z: Sparse, values: Floats, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """For the first n rows, with their weights (n,) and dense columns (p, n): ZᵀWZ where L has entries, and XᵀWZ."""
+    q, matrix = len(z.lower_start) - 1, as_csr(z, values)[: len(weights)]
     weighted = matrix.multiply(weights[:, None]).tocsr()
     if z.iterative:
         return weighted.multiply(matrix).sum(axis=0), np.zeros((len(columns), q))

@@ -43,11 +43,15 @@ class Rows:
             None if self.extra is None else self.extra[rows],
         )
 
-    def repeats(self, *others: Floats) -> tuple[Indices, Indices] | None:
-        """The distinct rows' positions and each row's number among them, if many repeat, in `others` (n,) too."""
+    def distinct(self, *others: Floats) -> tuple["Rows", Any, Any]:
+        """Each distinct row once; the index that picks those; and the one that spreads their results over all rows.
+
+        Equal rows agree in the `others` (n,) too. If few repeat, all rows count as distinct.
+        """
         groups = (column for each in self.groups for column in (each.codes, *each.values))
         extra = [] if self.extra is None else [self.extra]
-        return repeats([self.offset, *self.columns, *groups, *extra, *others]) if self.sparse is None else None
+        found = repeats([self.offset, *self.columns, *groups, *extra, *others], self.sparse)
+        return (self.take(found[0]), *found) if found else (self, slice(None), slice(None))
 
 
 class Encoder(Protocol):

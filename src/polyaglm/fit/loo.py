@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -85,10 +85,8 @@ def _unsmoothed(values: Floats, out: Floats) -> None:
 
 def loo(predictor: Predictor, training: Training) -> Loo:
     heavy = 1 + 1e-9 if len(training.rows) <= SMOOTH_ALL else HEAVY
-    rows, outcome = training.rows, training.outcome
-    code: Any = slice(None)
-    if found := rows.repeats(*outcome.events, outcome.trials):
-        rows, outcome, code = rows.take(found[0]), outcome.take(found[0]), found[1]
+    rows, chosen, code = training.rows.distinct(*training.outcome.events, training.outcome.trials)
+    outcome = training.outcome.take(chosen)
 
     def score(some: Rows, span: slice) -> Floats:
         values = log_likelihood(predictor, some, outcome.take(span))

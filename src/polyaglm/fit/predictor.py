@@ -131,8 +131,7 @@ def predict(
             lambda some, _: _in_closed_form(gaussian, some, level, kind, response.counts), rows, 16
         )
     else:
-        values, found = predictor.link if kind == "link" else predictor.mean, rows.repeats()
-        distinct, code = (rows.take(found[0]), found[1]) if found else (rows, code)
+        values, (distinct, _, code) = predictor.link if kind == "link" else predictor.mean, rows.distinct()
         parts = predictor.blocks(lambda some, _: _summarised(values(some), level), distinct)
     table = np.concatenate(list(parts), axis=2)[..., code]
     names: Any = ["mean", "lower", "upper"]
@@ -152,6 +151,8 @@ def simulate(predictor: Predictor, rows: Rows, trials: Floats, seed: Seed) -> An
 
 
 def predict_outcomes(predictor: Predictor, rows: Rows, trials: Floats, level: float, index: Any) -> pd.DataFrame:
-    parts = predictor.blocks(lambda *block: _summarised(_outcomes(predictor, trials, 0, *block), level), rows)
-    mean, lower, upper = np.hstack(list(parts))
+    rows, chosen, code = rows.distinct(trials)
+    draw = partial(_outcomes, predictor, trials[chosen], 0)
+    parts = predictor.blocks(lambda *block: _summarised(draw(*block), level), rows)
+    mean, lower, upper = np.hstack(list(parts))[:, code]
     return pd.DataFrame({"mean": mean, "lower": np.floor(lower), "upper": np.ceil(upper)}, index)
