@@ -173,6 +173,22 @@ def test_equal_rows_with_other_trials_keep_their_own_outcomes(trial):
     np.testing.assert_allclose(fit.predict(kind="outcome")["mean"], expected, atol=0.1)
 
 
+def test_predictions_in_pieces_are_those_of_the_whole(fit, trial, monkeypatch):
+    new = trial.sample(frac=1, random_state=0).replace({"centre": {"c1": "new"}})
+    whole = fit.predict(new)
+    monkeypatch.setattr("polyaglm.fit.pieces.CELLS", 1500)
+    pd.testing.assert_frame_equal(fit.predict(new), whole)
+
+
+def test_arrays_in_pieces_keep_their_offsets_and_row_numbers(trial, monkeypatch):
+    X, offset = trial[["age", "treated"]].to_numpy(), trial.years.to_numpy()
+    fit = pg.Model.from_arrays(X, trial.y, offset=offset).approximate("cavi")
+    monkeypatch.setattr("polyaglm.fit.pieces.CELLS", 700)
+    pd.testing.assert_frame_equal(fit.predict(X, offset=offset), fit.predict())
+    with pytest.raises(ValueError, match="row 250 of column x0"):
+        fit.predict(np.where(np.arange(300)[:, None] == 250, np.inf, X), offset=0)
+
+
 @given(st.integers(2, 4), st.integers(8, 60), st.sampled_from([0, 1, 9]), st.integers(0, 99))
 def test_diagnostics_are_those_of_arviz_with_ties_and_odd_lengths(chains, draws, digits, seed):
     values = (3 * np.random.default_rng(seed).normal(size=(3, chains, draws))).cumsum(axis=2).round(digits)

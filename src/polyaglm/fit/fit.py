@@ -20,6 +20,7 @@ from polyaglm.fit.effects import MOST_LEVELS, Averager, new_averager
 from polyaglm.fit.loo import Loo, loo
 from polyaglm.fit.names import effect_names
 from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
+from polyaglm.fit.pieces import in_pieces
 from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulate
 from polyaglm.fit.separation import PRIOR_DRIVES, separation_note
 from polyaglm.fit.summary import normal_rows, summarise
@@ -161,9 +162,8 @@ class Fit:
         if groups == "new" and isinstance(encoder := self.spec.encoder, TableEncoder):  # unnamed, they are one group
             new = columns.as_table(new)
             new = new.assign(**{name: "new" for name in encoder.grouping() if name not in new})
-        return self.spec.encoder.encode(new, offset, groups != "typical"), new.index if isinstance(
-            new, pd.DataFrame
-        ) else None
+        index = new.index if isinstance(new, pd.DataFrame) else None
+        return self.spec.encoder.encode(new, offset, groups != "typical"), index
 
     def predict(
         self, new: Any = None, level: float = 0.95, *, kind: str = "mean", groups: str = "known", offset: Any = None
@@ -177,12 +177,17 @@ class Fit:
         check_known("kind", kind, ["mean", "link", "outcome"])
         if is_lazy(new):
             raise ValueError("To predict for Dask data, use new.map_partitions(fit.predict).")
-        (rows, index), predictor = self._rows(new, offset, groups), self._predictor(groups)
-        if kind != "outcome":
-            return predict(predictor, self.gaussian, rows, level, kind, index)
-        if self.spec.response.classes:
+        if kind == "outcome" and self.spec.response.classes:
             raise ValueError("A class has no interval. Use the probabilities, or fit.simulate for new labels.")
-        return predict_outcomes(predictor, rows, self._trials(new, None, len(rows)), level, index)
+        predictor = self._predictor(groups)
+
+        def some(new: Any, offset: Any) -> pd.DataFrame:
+            rows, index = self._rows(new, offset, groups)
+            if kind == "outcome":
+                return predict_outcomes(predictor, rows, self._trials(new, None, len(rows)), level, index)
+            return predict(predictor, self.gaussian, rows, level, kind, index)
+
+        return in_pieces(some, new, offset, len(self.spec.encoder.names))
 
     def _trials(self, new: Any, trials: Any, n: int) -> Floats:
         stated = self.spec.response.trials

@@ -1,0 +1,32 @@
+"""Predicting for many new rows a piece at a time, so that their design is never held whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import columns
+from polyaglm.data.arrays import vector
+from polyaglm.runtime.threads import spans
+
+CELLS = 4_000_000  # of a piece's design
+
+
+def in_pieces(predict: Callable[[Any, Any], pd.DataFrame], new: Any, offset: Any, width: int) -> pd.DataFrame:
+    """`predict(new, offset)`, for a design of `width` dense columns."""
+    size, labelled = max(CELLS // (width + 8), 1), isinstance(new, pd.DataFrame)
+    if not (labelled or (isinstance(new, np.ndarray) and new.ndim)) or len(new) <= size:
+        return predict(new, offset)
+    columns.check_alignment("offset", offset, new)
+    offsets = None if offset is None else vector(offset, "offset", len(new)).to_numpy()
+    try:
+        parts = [
+            predict((new.iloc if labelled else new)[span], None if offsets is None else offsets[span])
+            for span in spans(len(new), size)
+        ]
+    except ValueError:
+        pass
+    else:
+        return pd.concat(parts, ignore_index=not labelled)
+    return predict(new, offset)  # fails as it encodes, and then counts and numbers the bad rows in the whole
