@@ -155,6 +155,23 @@ def test_loo_on_many_rows_smooths_those_that_need_it(rare_levels, monkeypatch):
     np.testing.assert_allclose(quick.pointwise["elpd"], whole.pointwise["elpd"], atol=0.01)
 
 
+def test_loo_says_when_it_cannot_be_trusted(trial):
+    model = pg.Model("claims ~ age", trial, "negative_binomial")
+    assert model.sample_prior(seed=0).loo().unreliable == 300
+    assert np.isfinite(model.sample(25, chains=1, seed=0).loo().elpd)
+    with pytest.raises(ValueError, match="at least 25 draws"):
+        model.sample(24, chains=1, seed=0).loo()
+
+
+@pytest.mark.parametrize("build", [pg.Model.from_arrays, pg.GaussianProcess])
+def test_classes_take_no_offset_in_fitting_or_prediction(build, trial):
+    X, y = trial[["age"]][:40], trial.party[:40]
+    with pytest.raises(ValueError, match="offset is not offered"):
+        build(X, y, "multinomial", offset=np.resize([1, -1], 40))
+    with pytest.raises(ValueError, match="offset is not offered"):
+        build(X, y, "multinomial").approximate("cavi").predict(X, offset=5)
+
+
 def test_equal_rows_are_predicted_and_scored_once(trial, monkeypatch):
     table = pd.concat([trial] * 3).assign(years=lambda each: each.years.round(), copies=np.arange(900) % 4 + 1)
     formula = "claims ~ site + offset(log(years + 1)) + (1 + treated | centre)"

@@ -240,6 +240,14 @@ def test_rare_levels_are_corrected_on_their_own_rows(y, family, rare_levels):
     assert ends.abs().max().max() < 0.35
 
 
+def test_rows_are_not_folded_where_the_uncertain_ones_decide_the_dispersion(rng):
+    level = np.r_[np.zeros(10_000, int), np.arange(1, 151).repeat(2)]
+    table = pd.DataFrame({"level": level, "y": rng.negative_binomial(2, 2 / (2 + np.where(level, 20, 0.05)))})
+    model = pg.Model("y ~ x + C(level)", table.assign(x=rng.normal(size=len(level))), "negative_binomial")
+    fit = model.approximate(seed=0)
+    assert not fit.info["check"]["passed"] and "rows_sampled" not in fit.info["check"]
+
+
 def test_svi_on_all_rows_with_step_one_is_cavi(trial):
     model = pg.Model("y ~ age + site", trial)
     found = model.approximate("svi", batch_size=300, step=1, tolerance=1e-6).elbo_trace

@@ -86,6 +86,10 @@ class Response:
             columns.refuse(events > sizes, y, rule)
         return Outcome(events[None].copy(), sizes, frequencies)
 
+    def check_offset(self, offset: Floats) -> None:
+        if self.classes and offset.any():
+            raise ValueError(f"An offset is not offered for {self.family} models.")
+
     def terms(self, outcome: Outcome, offset: Floats) -> Terms:
         weights = outcome.weights
         events, trials = outcome.events, outcome.events[0] if self.counts else outcome.trials

@@ -20,6 +20,7 @@ from polyaglm.runtime.messages import notice
 if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
 
+FEWEST = 25  # draws; the Pareto tail is fitted to a fifth of them
 SMOOTH_ALL, HEAVY = 5000, 10.0  # on more rows, only those with a weight of this many times their mean are smoothed
 
 
@@ -84,6 +85,8 @@ def _unsmoothed(values: Floats, out: Floats) -> None:
 
 
 def loo(predictor: Predictor, training: Training) -> Loo:
+    if len(predictor.draws.x) < FEWEST:
+        raise ValueError(f"LOO needs at least {FEWEST} draws, but the fit has {len(predictor.draws.x)}.")
     heavy = 1 + 1e-9 if len(training.rows) <= SMOOTH_ALL else HEAVY
     rows, chosen, code = training.rows.distinct(*training.outcome.events, training.outcome.trials)
     outcome = training.outcome.take(chosen)
@@ -92,13 +95,14 @@ def loo(predictor: Predictor, training: Training) -> Loo:
         values = log_likelihood(predictor, some, outcome.take(span))
         out = np.array([values.min(axis=1), np.empty(len(some)), values.max(axis=1)])
         _unsmoothed(values, out)
-        rough, out[1] = out[1] > heavy, np.nan
+        rough, suspect, out[1] = out[1] > heavy, out[1] > HEAVY, np.nan
         if rough.any():
             from arviz_stats.base import array_stats
 
             with np.errstate(all="ignore"):
                 weights, out[1, rough] = array_stats.psislw(values[rough])
                 out[0, rough] = logsumexp(weights + values[rough], axis=1) - logsumexp(weights, axis=1)
+        out[1, suspect & np.isnan(out[1])] = np.inf  # a tail too heavy to fit
         return out
 
     elpd, k, inside = np.hstack(list(predictor.blocks(score, rows)))[:, code]

@@ -50,6 +50,7 @@ class Predictor:
         draws, count = self.draws, len(self.draws.x)
         eta = np.matmul(rows.columns.T, self.dense, order="C")
         if rows.offset.any():
+            self.response.check_offset(rows.offset)
             eta += rows.offset[:, None]
         if rows.sparse is not None:
             eta += rows.sparse @ self.sparse

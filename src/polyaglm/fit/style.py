@@ -5,7 +5,7 @@ from typing import Any
 from cycler import cycler
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-BLUE, ORANGE, GREEN, PINK = COLOURS[:4]
+BLUE, ORANGE, GREEN = COLOURS[:3]
 GREY = "#666666"
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),

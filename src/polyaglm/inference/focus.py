@@ -6,13 +6,14 @@ Those rows join the prior, by their summed slope g and curvature G at the approx
     P = P₀ + G,    m = μ + P⁻¹[g + P₀(m₀ − μ)].
 
 With variances of at most SKEW they would together pass the bound in check.py. The other rows, such as those of a rare
-level, stay exact. The dispersion, which must be well known, is held at its mean.
+level, stay exact. The dispersion is held at its mean, so it must be well known, and from the folded rows alone.
 """
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import expit
 
 from polyaglm.algebra.problem import Block, Problem, join
 from polyaglm.inference import hyper, sites
@@ -32,6 +33,14 @@ def _split(
     return (slope @ block.columns.T).ravel(), gram_of(block.columns, curvature), [block.take(np.flatnonzero(stay))]
 
 
+def _share_of_dispersion(problem: Problem, point: Point, block: Block) -> float:
+    """What these rows give of the precision of log r. A row with mean m gives at most about [m / (m + r)]²."""
+    if not (sd := dispersion_sd(problem, point)):
+        return 0.0
+    psi = point.state.mean @ block.columns + block.terms.offset - point.state.theta[0, -1]
+    return sd**2 * float(block.terms.weights @ expit(psi) ** 2)
+
+
 def focused(problem: Problem, point: Point, count: int) -> Problem:
     """The problem on its `count` uncertain rows; or `problem` itself, where that would not help or not hold."""
     state, design, scales = point.state, problem.design, problem.scales
@@ -43,5 +52,7 @@ def focused(problem: Problem, point: Point, count: int) -> Problem:
     gradient, gram, blocks = problem.total(partial(_split, nodes, state.mean, point.inverse))
     mean = state.mean + newton_step(design, state.mean, gradient, state.weights, factor_of(design, gram, state.weights))
     small = problem.with_block(join(blocks))
+    if _share_of_dispersion(problem, point, small.block) > 0.05:
+        return problem
     held = scales and scales._replace(free=np.zeros_like(scales.free), initial=state.theta[0].copy())
     return replace(small, design=small.design._replace(mean=mean, precision=design.precision + gram), scales=held)

@@ -152,7 +152,7 @@ def update_scales(
         valued = scales.counts.size > 0 and scales.free[-1]  # whether any move will read the rows
         for j in range(theta.size):
             valued = valued or (scales.free[j] and _due(widths, j, luck))
-        if valued:
+        if valued:  # passed on in place of True, a literal that would compile the likelihood again
             predict(design, zero, zero, n, x, work.eta[0])
             fit = log_likelihood(terms, dispersion(scales, theta), zero, n, work.eta, work.slope, work.rows, valued)
         u, luck = x[len(design.precision) :], luck if valued else math.inf  # widths still move in warm-up

@@ -109,8 +109,7 @@ class Tally:
 
     @classmethod
     def of(cls, rows: Rows, outcome: Outcome, response: Response) -> "Tally":
-        if response.classes and rows.offset.any():
-            raise ValueError(f"An offset is not offered for {response.family} models.")
+        response.check_offset(rows.offset)
         frequency, weights = outcome.frequency, outcome.weights
         counts = count_table(response.terms(outcome, rows.offset)) if response.counts else 0
         totals = float(frequency @ rows.offset), float(response.constants(outcome) @ weights), outcome.events @ weights

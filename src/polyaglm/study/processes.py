@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from polyaglm.algebra.cubature import hermite
 from polyaglm.algebra.problem import Block
+from polyaglm.data.response import CLASS_FAMILIES
 from polyaglm.inference import sites
 from polyaglm.inference.bound import State, factor_of, invert, row_moments
 from polyaglm.inference.svi import stochastic
@@ -57,7 +58,7 @@ def classes(seed: int) -> Result:
     X, y = table[["Europe", "Blair"]].to_numpy(float), table["vote"].to_numpy()
     held, (axes, points) = np.random.default_rng(seed).random(len(y)) < 1 / 3, _grid(X)
     found: Result = {"axes": axes, "held": held.sum()}
-    for family in ("multinomial", "one_vs_each"):
+    for family in CLASS_FAMILIES:
         fit = GaussianProcess(X[~held], y[~held], family).approximate(seed=seed)
         predicted = fit.predict(X[held])
         p = predicted["mean"].to_numpy().ravel()
