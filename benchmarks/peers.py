@@ -4,6 +4,7 @@ compiled, that runs warm-up and four chains and gives the draws as (chain, draw,
 import warnings
 
 import numpy as np
+from common import fastest
 
 CHAINS = 4
 NUMPYRO_WARMUP = 500  # half its default, which costs these models no efficiency
@@ -16,7 +17,24 @@ def arrays(model):
     return X, outcome.events, outcome.trials, [group.codes.astype(np.int32) for group in rows.groups]
 
 
-def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHAINS):
+def quickest_product(columns, outputs):
+    """β (K, p) ↦ βXᵀ (K, n), with X stored in whichever order JAX is quicker on. That depends on its shape."""
+    import jax
+    import jax.numpy as jnp
+
+    rows, start = np.ascontiguousarray(columns.T), jnp.zeros((outputs, len(columns)))
+    products = [lambda beta: beta @ columns, lambda beta: (rows @ beta[0])[None] if outputs == 1 else (rows @ beta.T).T]
+
+    def loop(product):
+        gradient = jax.value_and_grad(lambda beta: jnp.logaddexp(0, product(beta)).sum())
+        run = jax.jit(lambda beta: jax.lax.scan(lambda b, _: (b - 1e-9 * (g := gradient(b))[1], g[0]), beta, length=30))
+        return lambda: jax.block_until_ready(run(start))
+
+    return products[np.argmin(fastest([loop(each) for each in products], 3))]
+
+
+def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHAINS, head_start=None):
+    """`head_start` is the posterior's mean and covariance, for a model with no other parameters."""
     import jax
     import jax.numpy as jnp
     import numpyro
@@ -29,11 +47,11 @@ def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHA
     columns, events, trials, counts, frequencies = (
         np.array(each, dtype=f"float{bits}", order="C") for each in (X.T, events, trials, counts, frequencies)
     )
-    y, family = events[0], model.spec.response.family
+    y, family, product = events[0], model.spec.response.family, quickest_product(columns, len(events))
 
     def density():
         beta = numpyro.sample("beta", dist.Normal(0, 2.5).expand([len(events), X.shape[1]]))
-        eta = beta @ columns
+        eta = product(beta)
         for g, codes in enumerate(groups):  # non-centred
             sd = numpyro.sample(f"sd{g}", dist.FoldedDistribution(dist.StudentT(3, 0, 2.5)))
             eta += sd * numpyro.sample(f"z{g}", dist.Normal().expand([int(codes.max()) + 1]))[codes]
@@ -47,8 +65,14 @@ def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHA
             value = y @ eta[0] - trials @ jnp.logaddexp(0, eta[0])
         numpyro.factor("likelihood", value)
 
+    given = {}
+    if head_start:
+        mean, cov = map(jnp.array, head_start)
+        start = numpyro.infer.init_to_value(values={"beta": mean[None]})
+        given = {"init_strategy": start, "inverse_mass_matrix": cov, "adapt_mass_matrix": False, "step_size": 0.7}
+
     def chain(key):
-        kernel = numpyro.infer.NUTS(density, dense_mass=dense)
+        kernel = numpyro.infer.NUTS(density, dense_mass=dense, **given)
         mcmc = numpyro.infer.MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
         mcmc.run(key)
         return jnp.hstack([v.reshape(draws, -1) for name, v in mcmc.get_samples().items() if name[0] != "z"])

@@ -61,6 +61,7 @@ def rate(name, label):
         return 4 * DRAWS.get(name, 5000) / LIMIT, True
     finally:
         process.kill()
+        process.join()
 
 
 def main(names):

@@ -1,5 +1,6 @@
 """Large, sparse and wide data. Times include building the model, and are on one core unless a row says otherwise."""
 
+import os
 import sys
 import tracemalloc
 from functools import partial
@@ -33,7 +34,8 @@ def real():
 
 
 def approximate(X, y, method="auto", threads=1):
-    return pg.Model.from_arrays(X, y).approximate(method, seed=0, threads=threads)
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # building the model uses threads too
+    return pg.Model.from_arrays(X, y).approximate(method, seed=0)
 
 
 def numpy_cavi(X, y, tolerance=1e-6):
@@ -68,29 +70,58 @@ def against_scikit_learn():
     record("large", [row | {"times as fast": row["peer s"] / row["s"]} for row in rows])
 
 
-def against_nuts():
+def chain_on_many_rows(bits):
+    """polyaglm's default, or NumPyro in so many bits, which is handed the approximation for nothing."""
     import peers
     from sampling import least_ess
 
-    model, draws = pg.Model.from_arrays(*simulated(10**6), prior=pg.Normal(0, 2.5)), 200
-    runs = {
-        "polyaglm": lambda seed: model.sample(draws, chains=1, seed=seed).x,
-        "NumPyro dense, 32-bit": peers.numpyro_sampler(model, draws, dense=True, bits=32, warmup=150, chains=1),
-    }
-    found = {name: timed(partial(run, 1)) for name, run in runs.items()}
+    model, draws = pg.Model.from_arrays(*simulated(10**6), prior=pg.Normal(0, 2.5)), 1000
+    known = model.approximate().draws()
+    model.sample(1, 1, 1)
+    if bits:
+        run = peers.numpyro_sampler(model, draws, True, bits, 50, 1, (known.mean().to_numpy(), known.cov().to_numpy()))
+    seconds, x = timed(lambda: run(1) if bits else model.sample(draws, chains=1, seed=1).x)
+    name = f"NumPyro, {bits}-bit" if bits else "polyaglm"
+    return {"sampler": name, "seconds": seconds, "ESS per second": least_ess(x) / seconds}
+
+
+def against_nuts():
+    rows = [apart(chain_on_many_rows, bits) for bits in (None, 32, 64)]
     record(
-        "large_sampling",
-        [{"sampler": k, "seconds": t, "ESS per second": least_ess(x) / t} for k, (t, x) in found.items()],
+        "large_sampling", [row | {"polyaglm's lead": rows[0]["ESS per second"] / row["ESS per second"]} for row in rows]
     )
+
+
+def rare_levels():
+    """A million conversions with 0.1% events, and 40 countries of which the last have hardly any."""
+    rng, n, shares = np.random.default_rng(0), 10**6, np.arange(1, 41) ** -1.3
+    country = rng.choice(40, n, p=shares / shares.sum())
+    table = pd.DataFrame({"price": rng.lognormal(3, 0.5, n), "age": rng.normal(40, 12, n), "country": country})
+    table["y"] = rng.random(n) < expit(
+        0.02 * table.age - 0.3 * np.log(table.price) + rng.normal(-6.9, 0.4, 40)[country]
+    )
+    model = pg.Model("y ~ log(price) + age + C(country)", table)
+    model.sample(1, 1, 1)
+    fits = {name: timed(partial(getattr(model, name), seed=0)) for name in ("sample", "approximate")}
+    exact, quick = (fit.summary() for _, fit in fits.values())
+    row = {f"{name}() s": seconds for name, (seconds, _) in fits.items()} | {
+        "rows sampled": f"{fits['approximate'][1].info['check']['rows_sampled']:,}",
+        "largest gap of a mean in sds": ((quick["mean"] - exact["mean"]) / exact["sd"]).abs().max(),
+        "largest relative gap of an sd": (quick["sd"] / exact["sd"] - 1).abs().max(),
+    }
+    record("rare_levels", [row])
 
 
 def two_cores():
     """Run it with two cores free."""
-    X, y = simulated(10**6)
     rows = []
-    for method in ("auto", "cavi"):
-        one, two = fastest([partial(approximate, X, y, method, threads) for threads in (1, 2)], 3)
-        rows.append({"method": method, "one thread s": one, "two threads s": two, "gain": one / two})
+    for n in (10**6, 10**7):
+        X, y = simulated(n)
+        for method in ("auto", "cavi"):
+            one, two = fastest([partial(approximate, X, y, method, threads) for threads in (1, 2)])
+            rows.append(
+                {"rows": f"{n:,}", "method": method, "one thread s": one, "two threads s": two, "gain": one / two}
+            )
     record("cores", rows)
 
 
@@ -103,21 +134,24 @@ def peak(function):
     return seconds, most, result
 
 
-def growth(n):
-    small = approximate(*simulated(100_000))
-    small.predict()
+def growth(n, formula):
+    def fit_to(X, y):
+        if not formula:
+            return approximate(X, y), X
+        table = pd.DataFrame(X[:, 1:], copy=False).add_prefix("x").assign(y=y)
+        return pg.Model("y ~ .", table).approximate(seed=0), table
+
+    small, new = fit_to(*simulated(100_000))
+    small.predict(new), small.loo()
     X, y = simulated(n)
-    size, row = (X.nbytes + y.nbytes) / 1e6, {"rows": f"{n:,}"}
-    row["fit s"], _ = timed(partial(approximate, X, y))
-    _, most, fit = peak(partial(approximate, X, y))
-    row["fit memory"] = 1 + most / size
-    fit.training, training = None, fit.training if n <= 10**6 else None
-    row["predict s"], most, _ = peak(partial(fit.predict, X))
-    row["predict memory"] = 1 + most / size
-    if training:
-        fit.training = training
-        row["LOO s"], most, _ = peak(fit.loo)
-        row["LOO memory"] = 2 + most / size
+    size, row = X.nbytes + y.nbytes, {"input": "formula" if formula else "arrays", "rows": f"{n:,}"}
+    (row["fit s"],) = fastest([partial(fit_to, X, y)])
+    tracemalloc.start()
+    fit, new = fit_to(X, y)
+    row["fit memory"] = 1 + tracemalloc.get_traced_memory()[1] / size
+    for name, call in (("predict", partial(fit.predict, new)), ("LOO", fit.loo)):
+        tracemalloc.reset_peak()
+        row[f"{name} s"], row[f"{name} memory"] = timed(call)[0], 1 + tracemalloc.get_traced_memory()[1] / size
     return row
 
 
@@ -135,6 +169,7 @@ def groups(n, count):
         "sweep ms": 1e3 * sweep,
         "default iteration ms": 1e3 * seconds / 450,
         "process MB less draws": resident - fit.x.nbytes / 1e6,
+        "group_effects s": timed(fit.group_effects)[0],
     }
     return {"rows": f"{n:,}", "groups": f"{count:,}"} | found
 
@@ -151,16 +186,19 @@ def shapes():
         seconds, most, fit = peak(partial(model.sample, 250, 100, 1, 0))
         row = {"data": name, "250 draws s": seconds, "MB less draws": most - fit.x.nbytes / 1e6}
         lag = [np.corrcoef(each[1:], each[:-1])[0, 1] for each in fit.x[0].T[::20]]
-        rows.append(
-            row | {"mean lag-1 correlation": np.mean(lag), "CAVI s": timed(partial(model.approximate, "cavi"))[0]}
-        )
+        row["mean lag-1 correlation"], row["CAVI s"] = np.mean(lag), timed(partial(model.approximate, "cavi"))[0]
+        row["approximate() s"], fit = timed(partial(model.approximate, seed=0))
+        rows.append(row | {"its summary s": timed(fit.summary)[0]})
     record("shapes", rows)
 
 
 JOBS = {
     "large": against_scikit_learn,
     "large_sampling": against_nuts,
-    "growth": lambda: record("growth", [apart(growth, n) for n in (10**6, 3 * 10**6, 10**7)]),
+    "growth": lambda: record(
+        "growth", [apart(growth, n, formula) for formula in (False, True) for n in (10**6, 3 * 10**6, 10**7)]
+    ),
+    "rare_levels": rare_levels,
     "groups": lambda: record(
         "groups", [apart(groups, *each) for each in ((50_000, 7500), (200_000, 7500), (200_000, 30_000))]
     ),
