@@ -13,7 +13,7 @@ from polyaglm.algebra.problem import Block
 from polyaglm.model.priors import Priors
 from polyaglm.model.tally import Spread
 from polyaglm.runtime.jit import Floats, Indices
-from polyaglm.runtime.threads import each_column
+from polyaglm.runtime.threads import over_columns
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Coordinates:
     def block(self, terms: Terms, columns: Floats, extra: Floats | None) -> Block:
         """Centres `columns` in place."""
         if self.centre.any():
-            each_column(lambda j: np.subtract(columns[j], self.centre[j], out=columns[j]), columns)
+            over_columns(lambda some: np.subtract(columns[some], self.centre[some, None], out=columns[some]), columns)
         if self.free.all():
             return Block(terms, columns, extra)
         return Block(terms._replace(offset=terms.offset + self.values @ columns), columns[self.free], extra)

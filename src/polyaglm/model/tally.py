@@ -10,7 +10,7 @@ from polyaglm.algebra.likelihood import Terms
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Rows
 from polyaglm.runtime.jit import Floats, jit
-from polyaglm.runtime.threads import each_column
+from polyaglm.runtime.threads import over_columns
 
 
 @jit(reorder=True)
@@ -43,7 +43,12 @@ class Spread:
     def of(cls, columns: Floats, weights: Floats) -> "Spread":
         out, total = np.full((len(columns), 6), np.nan), weights.sum()
         probe = np.random.default_rng(0).random(len(weights))
-        each_column(lambda j: _scan(columns[j], weights, probe, out[j]), columns)
+
+        def scan(some: slice) -> None:
+            for column, row in zip(columns[some], out[some], strict=True):
+                _scan(column, weights, probe, row)
+
+        over_columns(scan, columns)
         shift = out[:, 0] / total
         return cls(total, out[:, 3] + shift, np.maximum(out[:, 1] - total * shift**2, 0), out[:, 3:], out[:, 2])
 

@@ -30,9 +30,10 @@ def thread_map[A, B](function: Callable[[A], B], items: Sequence[A], threads: in
         yield from pool.map(function, items)
 
 
-def each_column(function: Callable[[int], Any], columns: Any) -> None:
-    """Call `function` with each index of the columns (p, n), on threads if they are long."""
-    list(thread_map(function, range(len(columns)), None if columns.shape[1] > 100_000 else 1))
+def over_columns(function: Callable[[slice], Any], columns: Any) -> None:
+    """Call `function` with spans that cover the columns (p, n): one each, on threads, if they are long; else one."""
+    p, n = columns.shape
+    list(thread_map(function, spans(p, 1 if n > 100_000 else p)))
 
 
 def spans(count: int, size: int) -> list[slice]:
