@@ -42,11 +42,12 @@ def _eliminate(z: Sparse | None, design: Design, weights: Floats, factor: Factor
         weighted = np.empty(n - summed)
         for j in range(0 if z.iterative else p):
             x, cross = design.columns[j], factor.cross[j]
-            for i in range(n - summed):
-                weighted[i] = weights[i] * x[i]
-            for k in range(0 if summed else q):
-                cross[k] = 0.0
-            sparse.add_transposed(z, design.values, summed, n, weighted, cross)
+            if not summed:
+                for i in range(n):
+                    weighted[i] = weights[i] * x[i]
+                for k in range(q):
+                    cross[k] = 0.0
+                sparse.add_transposed(z, design.values, np.int64(0), n, weighted, cross)
             sparse.solve_lower(z, factor.lower, cross)
             for k in range(j + 1):
                 factor.schur[j, k] -= dot(cross, factor.cross[k], q)

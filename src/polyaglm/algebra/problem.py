@@ -111,6 +111,10 @@ class Problem:
     def subsample(self, rows: int) -> "Problem":
         return self.with_block(self.block.subsample(min(rows / self.rows, 1.0), np.random.default_rng(0)))
 
+    def room_to_collect(self, rows: int) -> int:
+        """The floats that so many rows take while their blocks are joined."""
+        return 2 * rows * (len(self.design.columns) + 4)
+
     def in_memory(self) -> "Problem":
         return self
 

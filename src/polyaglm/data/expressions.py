@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from polyaglm.data import columns
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
 _NUMPY = ["abs", "ceil", "clip", "cos", "exp", "floor", "log", "log10", "log1p", "log2", "maximum", "minimum"]
 PLAIN = {name: getattr(np, name) for name in [*_NUMPY, "power", "sign", "sin", "sqrt", "square", "tanh", "where"]}
@@ -98,8 +98,8 @@ class Expression:
         if (name := self._column(node)) is not None:
             yield name
             return
-        if isinstance(node, ast.Call) and _function(node) not in (known := [*PLAIN, *LEARNED, "I"]):
-            raise unknown("formula function", _function(node), known)
+        if isinstance(node, ast.Call):
+            check_known("formula function", _function(node), [*PLAIN, *LEARNED, "I"])
         for child in ast.iter_child_nodes(node):
             if child is not getattr(node, "func", None):
                 yield from self._names(child)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from polyaglm.data import cells
 from polyaglm.runtime.limits import check_room
-from polyaglm.runtime.messages import listing, unknown
+from polyaglm.runtime.messages import check_known, listing
 
 
 def read_table(path: str | os.PathLike[str], *, sheet: str | None = None, strict: bool = True) -> pd.DataFrame:
@@ -89,8 +89,8 @@ def _text(file: Path) -> tuple[pd.DataFrame, str]:
 def _workbook(file: Path, sheet: str | None) -> pd.DataFrame:
     sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
     filled = [name for name, grid in sheets.items() if grid.size]
-    if sheet is not None and sheet not in sheets:
-        raise unknown("sheet", sheet, sheets)
+    if sheet is not None:
+        check_known("sheet", sheet, sheets)
     if sheet is None and len(filled) != 1:
         raise ValueError(f"it has the sheets {listing(filled)}. Choose one with `sheet`." if filled else "it is empty.")
     return sheets[sheet or filled[0]].fillna("").astype("str")

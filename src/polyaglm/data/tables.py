@@ -13,7 +13,7 @@ from polyaglm.data.formula import Formula, full_rank
 from polyaglm.data.rows import GroupRows, GroupTerm, Rows
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_COLUMNS, check_room
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
 type Product = list[tuple[str, bool]]
 MOST_DUMMIES = 200  # a term with more columns from its factors is kept sparse
@@ -96,8 +96,8 @@ class TableEncoder:
                 each.reference for each in expressions.values() if each.name == expression.name and each.reference
             )
             reference = expression.reference or next(chosen, None)  # once chosen, it holds throughout the formula
-            if reference is not None and reference not in found:
-                raise unknown(f"level of {expression.name!r}", reference, found)
+            if reference is not None:
+                check_known(f"level of {expression.name!r}", reference, found)
             levels[text] = sorted(found, key=lambda each: each != reference)
         varying = [
             (

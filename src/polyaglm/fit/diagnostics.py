@@ -32,10 +32,11 @@ def diagnostics(values: Floats) -> dict[str, Floats]:
     found = {name: np.full(len(values), np.nan) for name in COLUMNS}
     live, half = (np.ptp(values, axis=(1, 2)) > 0) & (values.shape[2] >= 8), values.shape[2] // 2
     if live.any():
-        split = np.concatenate([values[live, :, :half], values[live, :, -half:]], axis=1)
+        values = values[live]
+        split = np.concatenate([values[..., :half], values[..., -half:]], axis=1)
         bulk, folded = _normal_scores(split), _normal_scores(np.abs(split - np.median(split, (1, 2), keepdims=True)))
-        sd = values[live].std(axis=(1, 2), keepdims=True)
-        values = (values[live] - values[live].mean(axis=(1, 2), keepdims=True)) / sd  # tiny units look constant
+        sd = values.std(axis=(1, 2), keepdims=True)
+        values = (values - values.mean(axis=(1, 2), keepdims=True)) / sd  # tiny units look constant
         found["mcse"][live] = array_stats.mcse(values) * sd.ravel()
         found["ess_bulk"][live] = array_stats.ess(bulk, method="identity")
         found["ess_tail"][live] = array_stats.ess(values, method="tail", prob=(0.05, 0.95))

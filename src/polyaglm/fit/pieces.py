@@ -1,6 +1,7 @@
 """Predicting for many new rows a piece at a time, so that their design is never held whole."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,10 @@ def in_pieces(predict: Callable[[Any, Any], pd.DataFrame], new: Any, offset: Any
         return predict(new, offset)
     columns.check_alignment("offset", offset, new)
     offsets = None if offset is None else vector(offset, "offset", len(new)).to_numpy()
-    try:
+    with suppress(ValueError):
         parts = [
             predict((new.iloc if labelled else new)[span], None if offsets is None else offsets[span])
             for span in spans(len(new), size)
         ]
-    except ValueError:
-        pass
-    else:
         return pd.concat(parts, ignore_index=not labelled)
     return predict(new, offset)  # fails as it encodes, and then counts and numbers the bad rows in the whole

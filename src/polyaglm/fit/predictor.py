@@ -132,7 +132,8 @@ def predict(
             lambda some, _: _in_closed_form(gaussian, some, level, kind, response.counts), rows, 16
         )
     else:
-        values, (distinct, _, code) = predictor.link if kind == "link" else predictor.mean, rows.distinct()
+        values = predictor.link if kind == "link" else predictor.mean
+        distinct, _, code = rows.distinct()
         parts = predictor.blocks(lambda some, _: _summarised(values(some), level), distinct)
     table = np.concatenate(list(parts), axis=2)[..., code]
     names: Any = ["mean", "lower", "upper"]

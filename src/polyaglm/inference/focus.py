@@ -46,7 +46,7 @@ def focused(problem: Problem, point: Point, count: int) -> Problem:
     state, design, scales = point.state, problem.design, problem.scales
     if problem.rows <= FEW_ROWS or problem.extra is not None or dispersion_sd(problem, point) >= KNOWN:
         return problem
-    if not 0 < count < 0.9 * problem.rows or not has_room(2 * count * (len(design.columns) + 4)):
+    if not 0 < count < 0.9 * problem.rows or not has_room(problem.room_to_collect(count)):
         return problem
     nodes = hyper.dispersion_nodes(scales, state.theta)
     gradient, gram, blocks = problem.total(partial(_split, nodes, state.mean, point.inverse))

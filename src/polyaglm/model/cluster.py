@@ -73,7 +73,7 @@ class ClusterProblem(Problem):
         remedy = (
             'Sampling and SVI need the rows in one process; approximate(method="cavi", linear_response=True) does not.'
         )
-        check_room(2 * self.count * (len(self.design.columns) + 4), "Collecting the rows", remedy)
+        check_room(self.room_to_collect(self.count), "Collecting the rows", remedy)
         return self.with_block(join(_each(self.load, self.parts)))
 
 

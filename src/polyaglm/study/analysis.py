@@ -10,7 +10,7 @@ from polyaglm.algebra import priors
 from polyaglm.data.files import read_table
 from polyaglm.fit.fit import Fit
 from polyaglm.model.linear import Model
-from polyaglm.runtime.messages import unknown
+from polyaglm.runtime.messages import check_known
 
 PRIORS = {
     name: getattr(priors, name)
@@ -36,8 +36,8 @@ def parse_prior(value: Any) -> Any:
         if not isinstance(value, str):
             return value
         call: Any = ast.parse(value.strip(), mode="eval").body
-        if (name := ast.unparse(call.func).removeprefix("pg.")) not in PRIORS:
-            raise unknown("prior", name, PRIORS)
+        name = ast.unparse(call.func).removeprefix("pg.")
+        check_known("prior", name, PRIORS)
         return PRIORS[name](
             *map(ast.literal_eval, call.args), **{k.arg: ast.literal_eval(k.value) for k in call.keywords}
         )
