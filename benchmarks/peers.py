@@ -58,7 +58,7 @@ def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHA
         if family == "multinomial":
             value = (events * eta).sum() - jnp.log1p(jnp.exp(eta).sum(axis=0)).sum()
         elif family == "negative_binomial":
-            r = numpyro.sample("sd", dist.HalfNormal(1)) ** -2
+            r = numpyro.sample("sd", dist.FoldedDistribution(dist.StudentT(3, 0, 1))) ** -2
             psi = eta[0] - jnp.log(r)
             value = frequencies @ (gammaln(counts + r) - gammaln(r)) + y @ psi - (y + r) @ jnp.logaddexp(0, psi)
         else:
@@ -99,7 +99,7 @@ def nutpie_sampler(model, draws, low_rank):
         if family == "multinomial":
             value = (events * eta).sum() - pt.log1p(pt.exp(eta).sum(axis=0)).sum()
         elif family == "negative_binomial":
-            r = pm.HalfNormal("sd", 1) ** -2
+            r = pm.HalfStudentT("sd", nu=3, sigma=1) ** -2
             psi = eta - pt.log(r)
             value = (frequencies * (pt.gammaln(counts + r) - pt.gammaln(r))).sum()
             value += (y * psi - (y + r) * pt.softplus(psi)).sum()

@@ -19,7 +19,7 @@ def fixed(rng, prefix=""):
 
 
 def counts(rng, truth, eta):
-    truth["dispersion"] = r = rng.standard_normal() ** -2
+    truth["dispersion"] = r = rng.standard_t(3) ** -2
     return rng.poisson(rng.gamma(r, np.exp(eta) / r))
 
 

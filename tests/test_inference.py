@@ -46,7 +46,7 @@ def test_hard_binomial_posteriors(name):
     assert any("prior drives" in note for note in fit.notes) == (name in ("no events", "separation"))
 
 
-@pytest.mark.parametrize(("mean", "r"), [(0.05, 0.3), (100_000, 4), (6, 1e9)])
+@pytest.mark.parametrize(("mean", "r"), [(0.05, 0.3), (5, 0.02), (100_000, 4), (6, 1e9)])
 def test_counts_from_mostly_zeros_to_huge_and_at_the_poisson_limit(mean, r, rng):
     y = rng.poisson(rng.gamma(r, mean / r, 200))
     model = pg.Model("y ~ 1", {"y": y}, "negative_binomial")
@@ -55,9 +55,7 @@ def test_counts_from_mostly_zeros_to_huge_and_at_the_poisson_limit(mean, r, rng)
 
     def log_joint(a, t):
         rows = stats.nbinom.logpmf(values[:, None], np.exp(t), expit(t - a))
-        return (
-            frequency @ rows + stats.norm(0, 10).logpdf(a) + stats.halfnorm.logpdf(np.exp(-t / 2)) - t / 2 - np.log(2)
-        )
+        return frequency @ rows + stats.norm(0, 10).logpdf(a) + stats.t(3).logpdf(np.exp(-t / 2)) - t / 2
 
     t = np.log(fit.draws()["dispersion"])
     exact, sd, evidence = on_grid(

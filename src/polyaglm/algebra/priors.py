@@ -61,7 +61,7 @@ class Positive:
     """A prior on a group sd or the dispersion.
 
     Compiled code sees the log density of t = log(value) as eight numbers c:
-    c₀ + c₁t − c₂ exp(c₃t) − c₄ log(1 + c₅ exp(2t)) − c₆(t − c₇)².
+    c₀ + c₁t − c₂ exp(c₃t) − c₄ log(1 + c₅ exp(c₃t)) − c₆(t − c₇)².
     """
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class HalfStudentT(Positive):
     def coefficients(self) -> list[float]:
         power, spread = (self.df + 1) / 2, self.df * self.scale**2
         constant = math.log(2) + math.lgamma(power) - math.lgamma(self.df / 2) - math.log(math.pi * spread) / 2
-        return [constant, 1, 0, 0, power, 1 / spread, 0, 0]
+        return [constant, 1, 0, 2, power, 1 / spread, 0, 0]
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,11 @@ class LogNormal(Positive):
 
 @dataclass(frozen=True)
 class DefaultDispersion(Positive):
-    """1 / √r ~ HalfNormal(1), which keeps mass at the Poisson limit."""
+    """1 / √r ~ half-t(3, 1), which keeps mass both at the Poisson limit and at extreme overdispersion."""
 
     def __str__(self) -> str:
-        return "1 / sqrt(dispersion) ~ HalfNormal(1)"
+        return "1 / sqrt(dispersion) ~ HalfStudentT(3, 1)"
 
     def coefficients(self) -> list[float]:
-        return [-math.log(2 * math.pi) / 2, -0.5, 0.5, -1, 0, 0, 0, 0]
+        constant, _, _, _, power, inverse_spread, _, _ = HalfStudentT(3, 1).coefficients()  # of −t/2, so:
+        return [constant - math.log(2), -0.5, 0, -1, power, inverse_spread, 0, 0]

@@ -68,7 +68,7 @@ def log_positive(c: Floats, t: float) -> float:
     value = c[0] + c[1] * t - c[6] * (t - c[7]) ** 2
     if c[2]:
         value -= c[2] * math.exp(c[3] * t)
-    return value - c[4] * math.log1p(c[5] * math.exp(2.0 * t)) if c[4] else value
+    return value - c[4] * math.log1p(c[5] * math.exp(c[3] * t)) if c[4] else value
 
 
 @jit()
