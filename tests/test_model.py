@@ -104,7 +104,7 @@ def test_bad_input_is_named(formula, change, options, message, trial):
 @pytest.mark.parametrize(
     "right",
     ["age * site", "0 + site + age", "site:age", "site / treated", "(age + site + years) ** 2", "site:centre - 1",
-     "bs(age, df=5) + site", "cr(age, df=3):site", "poly(age, 3)", "scale(age) + np.log(years) + I(age ** 2)"],
+     "bs(age, df=5) + site", "0 + cr(age, df=3):site", "poly(age, 3)", "scale(age) + np.log(years) + I(age ** 2)"],
 )  # fmt: skip
 def test_the_design_is_formulaics(right, trial):
     expected, model = formulaic.model_matrix(right, trial, context={}), pg.Model(f"y ~ {right}", trial)

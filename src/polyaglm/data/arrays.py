@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from polyaglm.data import columns
+from polyaglm.data import columns, frames
 from polyaglm.data.columns import LARGEST
 from polyaglm.data.rows import GroupTerm, Rows
 from polyaglm.runtime.jit import Floats, jit
@@ -19,16 +19,17 @@ def vector(values: Any, name: str, n: int) -> pd.Series:
     if np.ndim(values) == 0:
         values = np.full(n, values)
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
-        values = np.asarray(values)[:, 0]
+        values = frames.as_table(values).iloc[:, 0] if frames.is_frame(values) else np.asarray(values)[:, 0]
     if np.shape(values) != (n,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but there are {n} rows.")
-    column = pd.Series(values.array if isinstance(values, pd.Series) else values, name=name, copy=False)
+    column = frames.as_column(values, name)
     columns.complete_rows(column.to_frame(), drop=False)
     return column
 
 
 def as_matrix(X: Any) -> Any:
-    matrix = X if sparse.issparse(X) else np.asarray(X)
+    """A SciPy sparse matrix, a converted table or a NumPy array."""
+    matrix = X if sparse.issparse(X) else frames.as_table(X) if frames.is_frame(X) else np.asarray(X)
     if matrix.ndim != 2:
         raise ValueError(f"X must have two dimensions, not the shape {matrix.shape}. For one column use X[:, None].")
     if matrix.shape[1] > MOST_COLUMNS:
@@ -38,12 +39,19 @@ def as_matrix(X: Any) -> Any:
 
 def upright(X: Any) -> Any:
     """A vector as a matrix of one column, with its index if it has one. Anything else as it is."""
-    return X if np.ndim(X) != 1 else X.to_frame(0) if isinstance(X, pd.Series) else np.asarray(X)[:, None]
+    return (
+        X
+        if frames.is_frame(X) or np.ndim(X) != 1
+        else X.to_frame(0)
+        if isinstance(X, pd.Series)
+        else np.asarray(X)[:, None]
+    )
 
 
 def labels_of(X: Any) -> list[str] | None:
-    named = isinstance(X, pd.DataFrame) and X.columns.is_unique and all(isinstance(each, str) for each in X.columns)
-    return list(X.columns) if named else None
+    """A table's column names, if they are distinct text."""
+    names = frames.column_names(X) if frames.is_frame(X) or isinstance(X, dict) else []
+    return names if names and len(set(names)) == len(names) and all(isinstance(each, str) for each in names) else None
 
 
 def _bad_entry(row: int, column: int, value: float) -> ValueError:
@@ -71,8 +79,12 @@ def transposed(matrix: Any) -> Floats:
     n, p = matrix.shape
     check_room(n * p, f"{n:,} rows by {p:,} dense columns", "Pass a sparse matrix or a Dask array.")
     matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-    if matrix.dtype.kind not in "fiub":
-        return np.array([columns.numbers(pd.Series(each, name=f"x{j}")) for j, each in enumerate(matrix.T)])
+    if isinstance(matrix, pd.DataFrame) and (matrix.dtypes == np.float64).all():
+        matrix = matrix.to_numpy()
+    elif not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind not in "fiub":
+        matrix = frames.as_table(pd.DataFrame(matrix).add_prefix("x"))
+    if isinstance(matrix, pd.DataFrame):
+        return np.array([columns.numbers(column) for _, column in matrix.items()]).reshape(p, n)
     out = np.empty((p, n))
 
     def copy(span: slice) -> None:
@@ -100,7 +112,7 @@ class ArrayEncoder:
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
         columns.check_alignment("offset", offset, new)
-        matrix = as_matrix(columns.select(new, self.labels) if self.labels and labels_of(new) else new)
+        matrix = as_matrix(frames.as_table(new, self.labels) if self.labels and labels_of(new) else new)
         n, p = matrix.shape
         if p != self.width:
             raise ValueError(f"X has {p} columns, but the model has {self.width}.")

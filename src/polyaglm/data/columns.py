@@ -1,41 +1,33 @@
-"""Checks and codings of a table's columns. Rows are named by their index labels."""
+"""A converted column's kind, its checks, and its values as numbers. Rows are named by their index labels."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from polyaglm.runtime.jit import Floats, Indices
-from polyaglm.runtime.messages import listing, unknown
+from polyaglm.runtime.messages import listing
+
+type Kind = Literal["number", "label", "ordered label", "date", "duration"]
 
 LARGEST = 1e100  # squares of anything larger overflow once summed and weighted
+ISO_DATE = r"\s*\d{4}-\d\d-\d\d"  # how a date starts in the one spelling that has a single reading
+_KINDS: dict[str, Kind] = {**dict.fromkeys("fiub", "number"), "M": "date", "m": "duration"}
 
 
-def as_table(data: Any) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return data
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas()
-    if isinstance(data, pd.Series):
-        return pd.DataFrame([data])
-    if isinstance(data, dict) and not any(np.ndim(each) for each in data.values()):
-        return pd.DataFrame([data])
-    if isinstance(data, (dict, list)):
-        return pd.DataFrame(data)
-    raise ValueError(
-        f"Expected a table such as a pandas DataFrame, not {type(data).__name__}. pg.read_table reads files."
-    )
+def kind(column: pd.Series) -> Kind:
+    """Of a column that has passed through `frames.convert`."""
+    return "ordered label" if getattr(column.dtype, "ordered", False) else _KINDS.get(column.dtype.kind, "label")
 
 
-def select(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    for name in names:
-        if name not in table.columns:
-            raise unknown("column", name, table.columns, "The model needs it, and the data have only")
-    chosen = table[list(dict.fromkeys(names))]
-    if chosen.columns.has_duplicates:
-        raise ValueError(f"More than one column is called {listing(set(chosen.columns[chosen.columns.duplicated()]))}.")
-    return chosen
+def is_labels(column: pd.Series) -> bool:
+    return kind(column) in ("label", "ordered label")
+
+
+def is_declared(column: pd.Series) -> bool:
+    """Whether the user has said that these are labels, and listed them."""
+    return isinstance(column.dtype, pd.CategoricalDtype)
 
 
 def complete_rows(table: pd.DataFrame, drop: bool, remedy: str = "") -> Indices | None:
@@ -56,30 +48,44 @@ def refuse(bad: Indices, column: pd.Series, rule: str) -> None:
         )
 
 
-def is_labels(column: pd.Series) -> bool:
-    if column.dtype == object:
-        return types.infer_dtype(column) not in (
-            "integer",
-            "floating",
-            "mixed-integer-float",
-            "boolean",
-            "decimal",
-            "date",
-        )
-    return not (types.is_numeric_dtype(column) or column.dtype.kind in "mM")
+def check_alignment(name: str, values: Any, data: Any) -> None:
+    """Values are matched to rows by position. Refuse those whose labels say that they are in another order."""
+    labelled = all(isinstance(each, (pd.Series, pd.DataFrame)) for each in (values, data)) and len(values) == len(data)
+    if labelled and not values.index.equals(data.index) and values.index.isin(data.index).all():
+        raise ValueError(f"{name} has the data's index in another order. Sort them alike, or pass its .to_numpy().")
+
+
+def _dates(labels: pd.Series) -> pd.Series:
+    text = labels.astype(str)
+    refuse(~text.str.match(ISO_DATE).to_numpy(bool), labels, "Dates are needed, spelt like 2024-03-01")
+    with suppress(ValueError):
+        return pd.to_datetime(text, format="ISO8601")
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")  # several time zones, or a bad date
+    refuse(dates.isna().to_numpy(), labels, "Dates are needed, spelt like 2024-03-01")
+    return dates
+
+
+def _durations(labels: pd.Series) -> pd.Series:
+    text = labels.astype(str)
+    durations = pd.to_timedelta(text.where(text.str.contains("[a-zA-Z:]")), errors="coerce")  # a unit is needed
+    refuse(durations.isna().to_numpy(), labels, "Durations are needed, spelt like '2 days'")
+    return durations
+
+
+def _numerals(labels: pd.Series) -> pd.Series:
+    values = pd.to_numeric(labels.astype(str), errors="coerce")
+    refuse(values.isna().to_numpy(), labels, "Numbers are needed")
+    return values
 
 
 def numbers(column: pd.Series) -> Floats:
-    """A column as finite floats. Dates are days since 1970."""
-    if column.dtype.kind == "O" and column.iloc[:50].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
-        column = pd.to_datetime(column, format="ISO8601", utc=True)
-    if types.is_datetime64_any_dtype(column):
+    """A column as finite floats. Dates are days since 1970 (UTC), and durations are days. Labels must spell these."""
+    if is_labels(column):
+        column = (_dates if column.iloc[:1].astype(str).str.match(ISO_DATE).any() else _numerals)(column)
+    if kind(column) == "date":
         column = (column.dt.tz_convert(None) if column.dt.tz else column) - pd.Timestamp(0).as_unit("s")
-    if types.is_timedelta64_dtype(column):
+    if kind(column) == "duration":
         column = column / pd.Timedelta(days=1)
-    if is_labels(column) or types.is_complex_dtype(column):
-        words = pd.to_numeric(column.astype(str), errors="coerce").isna().to_numpy()
-        refuse(words, column, "Numbers are needed")
     values = column.to_numpy(dtype=float, na_value=np.nan)
     if len(values) and not -LARGEST < values.min() <= values.max() < LARGEST:
         refuse(~(np.abs(values) < LARGEST), column, "Values must be finite and below 1e100")
@@ -93,61 +99,34 @@ def counts(column: pd.Series, what: str) -> Floats:
     return values
 
 
-def label(value: Any) -> str:
-    """The text by which a level is known, the same for 3 and 3.0."""
-    return str(int(value)) if isinstance(value, (float, np.floating)) and value.is_integer() else str(value)
+class Meaning(NamedTuple):
+    """What a column held in training. New rows, and constants in a formula, are read in the same way."""
 
+    kind: Kind
+    order: list[str] | None = None  # of ordered labels
+    zone: str | None = None  # of dates, if they have a time zone
 
-def folded(value: Any) -> str:
-    """A label without its letter case and spaces."""
-    return "".join(label(value).casefold().split())
-
-
-def check_alignment(name: str, values: Any, data: Any) -> None:
-    """Values are matched to rows by position. Refuse those whose labels say that they are in another order."""
-    labelled = all(isinstance(each, (pd.Series, pd.DataFrame)) for each in (values, data)) and len(values) == len(data)
-    if labelled and not values.index.equals(data.index) and values.index.isin(data.index).all():
-        raise ValueError(f"{name} has the data's index in another order. Sort them alike, or pass its .to_numpy().")
-
-
-def levels(column: pd.Series) -> list[Any]:
-    """The values that occur: in a Categorical's order, or else sorted."""
-    found = column.unique()
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        found = found.sort_values()
-    values = [each if isinstance(each, (str, int, float)) else str(each) for each in pd.Series(found).tolist()]
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        values.sort(key=lambda each: (isinstance(each, str), each))
-    seen: dict[str, Any] = {}
-    for value in values:
-        other = seen.setdefault(folded(value), value)
-        if other is not value:
+    def read(self, column: pd.Series) -> pd.Series:
+        """A column of numbers, dates or durations as this kind. Labels are matched later, by `labels.codes`."""
+        if self.kind in ("label", "ordered label") or not len(column):
+            return column
+        if is_labels(column):
+            column = {"number": _numerals, "date": _dates, "duration": _durations}[self.kind](column)
+        if kind(column) != self.kind:
             raise ValueError(
-                f"Column {column.name!r} has the levels {other!r} and {value!r}, which differ only in letter case, "
-                "spaces or type. Make them the same, or clearly different."
+                f"Column {column.name!r} held {self.kind}s in training, but now holds {kind(column)}s. Convert it."
             )
-    return values
+        if self.kind != "date" or (self.zone is None and column.dt.tz is None):
+            return column
+        if column.dt.tz is not None:
+            return column.dt.tz_convert(self.zone)
+        return column.dt.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
 
 
-def codes(column: pd.Series, known: list[str]) -> tuple[Indices, list[str]]:
-    """Each row's place among the `known` labels, and the new labels, which are numbered on from those."""
-    found, values = pd.factorize(column)
-    labels = np.array([label(each) for each in values.tolist()], dtype=object)
-    places = pd.Index(known, dtype=object).get_indexer(labels)
-    new = places < 0
-    alike = {folded(each): each for each in known} if new.any() else {}
-    for each in labels[new]:
-        if (other := alike.get(folded(each))) is not None:
-            raise ValueError(f"Column {column.name!r} has {each!r}, which was not seen in training. Is it {other!r}?")
-    places[new] = len(known) + np.arange(new.sum())
-    return places[found], labels[new].tolist()
-
-
-def known_codes(column: pd.Series, known: list[str]) -> Indices:
-    places, new = codes(column, known)
-    if new:
-        raise ValueError(
-            f"Column {column.name!r} has the level {listing(new)}, which was not seen in training. "
-            f"Its levels are {listing(known)}."
-        )
-    return places
+def zone_of(column: pd.Series) -> str | None:
+    """The name of a column's time zone, or UTC if that has none that can be saved."""
+    if kind(column) != "date" or column.dt.tz is None:
+        return None
+    with suppress(KeyError, ValueError):
+        return str(pd.Timestamp(0, tz=str(column.dt.tz)).tz)
+    return "UTC"

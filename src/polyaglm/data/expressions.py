@@ -5,39 +5,58 @@ functions listed here.
 """
 
 import ast
+import keyword
+import math
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polyaglm.data import columns
+from polyaglm.data import columns, comparisons, transforms
+from polyaglm.data.labels import label
+from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
 
+type Argument = Callable[[pd.DataFrame], Floats]  # computes a transform's argument from a table
+type Survey = Callable[[list[Argument]], Sequence[tuple[Floats, Floats]]]  # their training values and frequencies
+
+QUOTED = r"`[^`]*`|\"[^\"]*\"|'[^']*'"
 _NUMPY = ["abs", "ceil", "clip", "cos", "exp", "floor", "log", "log10", "log1p", "log2", "maximum", "minimum"]
 PLAIN = {name: getattr(np, name) for name in [*_NUMPY, "power", "sign", "sin", "sqrt", "square", "tanh", "where"]}
-LEARNED = [
-    "bs",
-    "cc",
-    "center",
-    "cr",
-    "poly",
-    "scale",
-]  # formulaic's; they remember the training data's knots or moments
+CONSTANTS = {f"{module}.{name}": getattr(math, name) for module in ("np", "numpy") for name in ("pi", "e", "inf")}
+MOST_POWER = 8  # a higher one is not split into its factors
 _STEPS = ("ceil", "floor", "sign", "where")
+_KEYWORDS = set(keyword.kwlist) - {"True", "False", "None", "and", "or", "not", "in", "is", "if", "else", "for"}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power},
     **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive},
     **{ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.Invert: np.logical_not},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
+}
+_ORDERINGS: dict[type, Any] = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_COMPARISONS: dict[type, Any] = {ast.Eq: operator.eq, ast.NotEq: operator.ne, **_ORDERINGS}
+_HINTS: dict[type, str] = {
+    ast.BitXor: "A power is **.",
+    **dict.fromkeys((ast.And, ast.Or, ast.Not), "Write &, | and ~, with each comparison in brackets."),
+    ast.Compare: "Compare two things at a time, in brackets, and join those with & or |.",
 }
 
 
-def _function(call: ast.Call) -> str:
-    return re.sub(r"^(np|numpy)\.", "", ast.unparse(call.func))
+def _function(node: ast.AST) -> str | None:
+    """The name of the function that a node calls, if it is a call."""
+    return re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func)) if isinstance(node, ast.Call) else None
+
+
+def _literal(node: ast.AST) -> Any:
+    """A number or text as it is written, or None."""
+    try:
+        value = ast.literal_eval(node)  # type: ignore[arg-type]
+    except (ValueError, TypeError):
+        return None
+    return value if isinstance(value, (str, int, float)) else None
 
 
 class Expression:
@@ -46,32 +65,51 @@ class Expression:
     def __init__(self, text: str, state: dict[str, Any] | None = None) -> None:
         self.text, self.state = text, {} if state is None else state
         self._quoted: dict[str, str] = {}
-
-        def stand_in(match: re.Match[str]) -> str:
-            if match[1] is None:
-                return match[0]
-            self._quoted[name := f"_quoted{len(self._quoted)}_"] = match[1]
-            return name
-
-        try:
-            source = re.sub(
-                r"\"[^\"]*\"|'[^']*'|`([^`]*)`", stand_in, f"`{text}`" if text.isidentifier() else text
-            ).strip()
-            self._root: ast.AST = ast.parse(source, mode="eval").body
-        except (SyntaxError, RecursionError):
-            raise ValueError(f"Cannot read {text!r} in the formula. Put names with spaces in `backticks`.") from None
+        self._whole = self._root = self._parse(f"`{text}`" if text.isidentifier() else text)
+        self.forced = _function(self._root) == "C"  # is a factor whatever it holds
         self.reference: str | None = None
-        self.forced = isinstance(self._root, ast.Call) and _function(self._root) == "C"  # is a factor whatever it holds
         if isinstance(self._root, ast.Call) and self.forced:
             self._root, self.reference = self._factor(self._root)
         self.variables = list(dict.fromkeys(self._names(self._root)))
         self.bare = self._column(self._root) is not None
-        self.learns = any(isinstance(n, ast.Call) and _function(n) in LEARNED for n in ast.walk(self._root))
-        self.steps = self.forced or any(
-            isinstance(n, (ast.Compare, ast.Mod, ast.FloorDiv)) or (isinstance(n, ast.Call) and _function(n) in _STEPS)
-            for n in ast.walk(self._root)
-        )
         self.name = self.variables[0] if self.bare else text.replace("`", "")
+        nodes = list(ast.walk(self._root))
+        self._learners = [n for n in nodes if isinstance(n, ast.Call) and _function(n) in transforms.OPTIONS]
+        self.learns = bool(self._learners)
+        self.steps = self.forced or any(
+            isinstance(n, (ast.Compare, ast.Mod, ast.FloorDiv)) or _function(n) in _STEPS for n in nodes
+        )
+
+    def _parse(self, text: str) -> ast.AST:
+        """Names that Python could not read get stand-ins. The others keep their spelling, which it would normalise."""
+
+        def stand_in(match: re.Match[str]) -> str:
+            if not (match[0].startswith("`") or match[0] in _KEYWORDS):
+                return match[0]
+            self._quoted[name := f"_quoted{len(self._quoted)}_"] = match[0].strip("`")
+            return name
+
+        source = re.sub(rf"{QUOTED}|(?<![\w.])\w+", stand_in, text).strip()
+        try:
+            root = ast.parse(source, mode="eval").body
+        except (SyntaxError, RecursionError):
+            raise ValueError(f"Cannot read {text!r} in the formula. Put names with spaces in `backticks`.") from None
+        for node in [] if source.isascii() else ast.walk(root):
+            if isinstance(node, ast.Name):
+                node.id = str(ast.get_source_segment(source, node))
+            elif isinstance(node, ast.Attribute):
+                node.attr = str(ast.get_source_segment(source, node)).rpartition(".")[2].strip()
+        return root
+
+    def _spell(self, node: ast.AST) -> str:
+        if (name := self._column(node)) is not None:
+            return f"`{name}`"
+        return re.sub(r"_quoted\d+_", lambda match: f"`{self._quoted.get(match[0], match[0])}`", ast.unparse(node))
+
+    @property
+    def spelling(self) -> str:
+        """The text with standard spaces and quotation marks, by which equal expressions are known."""
+        return self._spell(self._whole)
 
     def _factor(self, call: ast.Call) -> tuple[ast.AST, str | None]:
         """C(x), C(x, reference="b"), or the latter as patsy and formulaic spell it."""
@@ -81,15 +119,18 @@ class Expression:
                 options = [*inner.args, *(k.value for k in inner.keywords)]
         if call.args and len(call.args) + len(call.keywords) == 1:
             return call.args[0], None
-        if call.args and len(options) == 1 and isinstance(options[0], ast.Constant):
-            return call.args[0], columns.label(options[0].value)
-        raise ValueError(f'{self.text} is not offered. Write C(column) or C(column, reference="level").')
+        if call.args and len(options) == 1 and (reference := _literal(options[0])) is not None:
+            return call.args[0], label(reference)
+        raise self._bad_factor()
+
+    def _bad_factor(self) -> ValueError:
+        return ValueError(f'{self.text} is not offered. Write C(column) or C(column, reference="level").')
 
     def _column(self, node: ast.AST) -> str | None:
         if isinstance(node, ast.Name):
             return self._quoted.get(node.id, node.id)
-        if isinstance(node, ast.Attribute) and (start := self._column(node.value)):  # R's dotted names
-            return f"{start}.{node.attr}"
+        if isinstance(node, ast.Attribute) and ast.unparse(node) not in CONSTANTS:  # R's dotted names
+            return (start := self._column(node.value)) and f"{start}.{node.attr}"
         if isinstance(node, ast.Call) and _function(node) == "Q" and len(node.args) == 1:
             return str(getattr(node.args[0], "value", ""))
         return None
@@ -97,12 +138,60 @@ class Expression:
     def _names(self, node: ast.AST) -> Iterator[str]:
         if (name := self._column(node)) is not None:
             yield name
-            return
-        if isinstance(node, ast.Call):
-            check_known("formula function", _function(node), [*PLAIN, *LEARNED, "I"])
-        for child in ast.iter_child_nodes(node):
-            if child is not getattr(node, "func", None):
-                yield from self._names(child)
+        elif not (isinstance(node, ast.Attribute) and ast.unparse(node) in CONSTANTS):
+            if isinstance(node, ast.Call):
+                check_known("formula function", _function(node), [*PLAIN, *transforms.OPTIONS, "I"])
+            for child in ast.iter_child_nodes(node):
+                if child is not getattr(node, "func", None):
+                    yield from self._names(child)
+
+    def check(self, table: pd.DataFrame) -> None:
+        """Refuse what would be computed from these training rows otherwise than it was meant."""
+        for node in ast.walk(self._whole):
+            if isinstance(node, ast.Call) and len(node.args) + len(node.keywords) > 1 + (_function(node) == "C"):
+                if _function(node) == "C":
+                    raise self._bad_factor()
+                if _function(node) in ("I", "Q"):
+                    raise ValueError(f"In {self.name}, {_function(node)}() takes one argument.")
+            if isinstance(node, ast.Compare) and len(node.ops) == 1:
+                sides = node.left, node.comparators[0]
+                if any(isinstance(getattr(each, "op", None), (ast.BitAnd, ast.BitOr)) for each in sides):
+                    raise ValueError(f"In {self.name}, & and | bind before a comparison. Put each one in brackets.")
+                comparisons.check(*(self._side(each, table) for each in sides), type(node.ops[0]) in _ORDERINGS)
+
+    def monomials(self) -> list[list[str]] | None:
+        """For each column, the expressions that it multiplies: I(x ** 2 * log(z)) gives [[x, x, log(z)]].
+
+        None if it is no such product.
+        """
+        root = self._root
+        if isinstance(root, ast.Call) and self._learners == [root] and (options := self._options(root)).get("raw"):
+            powers, degree = self._factors(root.args[0]), options.get("degree", 1)
+            products = [powers * k for k in range(1, degree + 1)] if degree <= MOST_POWER else []
+        else:
+            products = [] if self.learns else [self._factors(root)]
+        if self.forced or not products or not all(any(self._names(each)) for each in products[0]):
+            return None
+        return [[self._spell(each) for each in product] for product in products]
+
+    def _factors(self, node: ast.AST) -> list[ast.AST]:
+        parts: list[Any] = getattr(node, "args", [])
+        operation = _function(node)
+        if isinstance(node, ast.BinOp):
+            parts, operation = [node.left, node.right], {ast.Mult: "*", ast.Pow: "power"}.get(type(node.op))
+        if operation in ("I", "square") and len(parts) == 1:
+            return self._factors(parts[0]) * (1 if operation == "I" else 2)
+        if operation == "power" and len(parts) == 2 and _literal(parts[1]) in range(1, MOST_POWER + 1):
+            return self._factors(parts[0]) * int(_literal(parts[1]))
+        if operation == "*" and all(any(self._names(each)) for each in parts):
+            return self._factors(parts[0]) + self._factors(parts[1])
+        return [node]
+
+    @property
+    def sums_to_one(self) -> bool:
+        """Whether this is a spline whose columns add up to 1, so that beside an intercept one must be left out."""
+        root = self._root
+        return root in self._learners and transforms.sums_to_one(str(_function(root)), self._options(root))  # type: ignore[arg-type]
 
     def __call__(self, table: pd.DataFrame) -> pd.Series | dict[Any, Any]:
         """One column, or several by name."""
@@ -116,42 +205,96 @@ class Expression:
             return {j + 1: column for j, column in enumerate(np.asarray(value).T)}
         return pd.Series(np.broadcast_to(value, len(table)), table.index, name=self.name)
 
-    def _evaluate(self, node: ast.AST, table: pd.DataFrame, labels: bool = False) -> Any:
+    def column(self, table: pd.DataFrame) -> pd.Series:
+        if isinstance(value := self(table), dict):
+            raise ValueError(f"{self.name} gives several columns where one is needed.")
+        return value
+
+    def _evaluate(self, node: ast.AST, table: pd.DataFrame) -> Any:
         if (name := self._column(node)) is not None:
-            column = table[name]
-            return column.to_numpy(object) if labels and columns.is_labels(column) else columns.numbers(column)
-        if isinstance(node, ast.Constant) and (labels or not isinstance(node.value, (str, bytes))):
+            return columns.numbers(table[name])
+        if isinstance(node, ast.Attribute) and ast.unparse(node) in CONSTANTS:
+            return CONSTANTS[ast.unparse(node)]
+        if isinstance(node, ast.Constant) and isinstance(node.value, (int, float)):
             return node.value
-        if isinstance(node, (ast.List, ast.Tuple)):
-            return [self._evaluate(each, table) for each in node.elts]
-        if isinstance(node, ast.Compare) and len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
-            sides = (self._evaluate(each, table, labels=True) for each in (node.left, node.comparators[0]))
-            return _OPERATORS[type(node.ops[0])](*sides)
+        if isinstance(node, ast.Compare) and len(node.ops) == 1 and (sign := type(node.ops[0])) in _COMPARISONS:
+            left, right = self._side(node.left, table), self._side(node.comparators[0], table)
+            return _COMPARISONS[sign](*comparisons.comparable(left, right, sign in _ORDERINGS))
         if isinstance(node, (ast.BinOp, ast.UnaryOp)) and type(node.op) in _OPERATORS:
             parts = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.operand,)
-            return _OPERATORS[type(node.op)](*(np.asarray(self._evaluate(each, table), float) for each in parts))
+            return _OPERATORS[type(node.op)](*(self._number(each, table) for each in parts))
         if isinstance(node, ast.Call) and node.args:
             try:
                 return self._call(node, table)
             except (TypeError, KeyError) as error:
                 raise ValueError(f"Cannot compute {self.name}: {error}") from None
-        raise ValueError(f"{ast.unparse(node)} is not allowed in a formula." + " A power is **." * ("^" in self.text))
+        hint = _HINTS.get(type(getattr(node, "op", node)), "")
+        raise ValueError(f"{self._spell(node)} is not allowed in a formula. {hint}".strip())
+
+    def _number(self, node: ast.AST, table: pd.DataFrame) -> Floats:
+        value = self._evaluate(node, table)
+        if isinstance(value, dict) or np.ndim(value) > 1:
+            raise ValueError(f"In {self.name}, {self._spell(node)} gives several columns where one is needed.")
+        return np.asarray(value, float)
+
+    def _side(self, node: ast.AST, table: pd.DataFrame) -> Any:
+        """One side of a comparison: a column as it is, a constant, or numbers."""
+        if (name := self._column(node)) is not None:
+            return table[name]
+        if isinstance(node, ast.Constant) and isinstance(node.value, (str, int)):
+            return node.value
+        with np.errstate(all="ignore"):
+            return self._number(node, table)[()]
 
     def _call(self, node: ast.Call, table: pd.DataFrame) -> Any:
-        name, arguments = _function(node), [self._evaluate(each, table) for each in node.args]
-        if name not in LEARNED:
-            if node.keywords or len(arguments) > getattr(PLAIN.get(name), "nin", 3):
-                raise TypeError(f"too many arguments for {name}.")
-            return arguments[0] if name == "I" else PLAIN[name](*arguments)
-        from formulaic.transforms import TRANSFORMS
+        if (name := str(_function(node))) == "I":
+            return self._evaluate(node.args[0], table)
+        if name in PLAIN:
+            if node.keywords or len(node.args) != (count := getattr(PLAIN[name], "nin", 3)):
+                raise TypeError(f"{name}() takes {getattr(PLAIN[name], 'nin', 3)} unnamed argument(s).")
+            bounds = [isinstance(each, ast.Constant) and each.value is None and name == "clip" for each in node.args]
+            return PLAIN[name](*(None if bounds[j] else self._number(node.args[j], table) for j in range(count)))
+        values = self._argument(node, table)
+        if str(node.col_offset) not in self.state:
+            self._learn(node, values, np.ones(len(values)))
+        return transforms.apply(name, values, self._options(node), self.state[str(node.col_offset)])
 
-        options = {str(k.arg): self._evaluate(k.value, table, labels=True) for k in node.keywords}
-        sizes = [] if name in ("center", "scale") else [*arguments[1:2], options.get("df"), options.get("degree")]
-        if any(np.any(np.greater(size or 0, 200)) for size in sizes) or any(key[0] == "_" for key in options):
-            raise ValueError(f"{self.name}: df and degree can be at most 200.")
-        if name == "bs":
-            options.setdefault("extrapolation", "extend")
-        values = columns.numbers(pd.Series(arguments[0], table.index, name=self.name))
-        state = self.state.setdefault(f"{node.col_offset}", {})
-        result = TRANSFORMS[name](values, *arguments[1:], **options, _state=state)
-        return getattr(result, "__wrapped__", result)
+    def _argument(self, call: ast.Call, table: pd.DataFrame) -> Floats:
+        if not call.args:
+            raise ValueError(f"In {self.name}, {_function(call)}() needs a variable as its first argument.")
+        with np.errstate(all="ignore"):
+            return columns.numbers(pd.Series(self._number(call.args[0], table), table.index, name=self.name))
+
+    def _options(self, call: ast.Call) -> dict[str, Any]:
+        def constant(node: ast.AST) -> Any:
+            if isinstance(node, (ast.List, ast.Tuple)):
+                return [constant(each) for each in node.elts]
+            if any(self._names(node)):
+                raise ValueError(f"In {self.name}, only the first argument can be a variable.")
+            return node.value if isinstance(node, ast.Constant) else float(self._number(node, pd.DataFrame()))
+
+        named = {str(each.arg): constant(each.value) for each in call.keywords}
+        try:
+            return transforms.bind(str(_function(call)), [constant(each) for each in call.args[1:]], named)
+        except TypeError as error:
+            raise ValueError(f"Cannot compute {self.name}: {error}") from None
+
+    def _learn(self, call: ast.Call, values: Floats, weights: Floats) -> None:
+        options = self._options(call)
+        try:
+            self.state[str(call.col_offset)] = transforms.learn(str(_function(call)), values, weights, options)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Cannot compute {self.name}: {error}") from None
+
+    def _ready_to_learn(self) -> list[ast.Call]:
+        """The transforms that have yet to learn, and have none inside them that has."""
+        waiting = [call for call in self._learners if str(call.col_offset) not in self.state]
+        return [call for call in waiting if sum(node in waiting for node in ast.walk(call)) == 1]
+
+
+def learn_transforms(expressions: list[Expression], survey: Survey) -> None:
+    """Fill the expressions' states, the innermost transforms first. Each depth takes one `survey` of the rows."""
+    while ready := [(expression, call) for expression in expressions for call in expression._ready_to_learn()]:
+        found = survey([partial(expression._argument, call) for expression, call in ready])
+        for (expression, call), (values, weights) in zip(ready, found, strict=True):
+            expression._learn(call, values, weights)

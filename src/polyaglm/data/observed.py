@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polyaglm.data import columns
+from polyaglm.data import columns, frames
 from polyaglm.data.arrays import vector
 from polyaglm.data.expressions import Expression
 from polyaglm.data.formula import parse
@@ -18,10 +18,6 @@ from polyaglm.runtime.messages import check_known
 
 UNWEIGHTED = "with no trials or weight"
 NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing a value or has no trials or weight."
-
-
-def is_lazy(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
 
 
 def _observe(
@@ -64,15 +60,14 @@ class TableData:
         self.text, self.family, self.event, self.drop = formula, family, event, missing == "drop"
         self.given = {name: value for name, value in (("trials", trials), ("weights", weights)) if value is not None}
         named = [each for each in self.given.values() if isinstance(each, str)]
-        available = (data if is_lazy(data) else columns.as_table(data)).columns
-        self.formula = parse(formula, [name for name in available if isinstance(name, str) and name not in named])
+        self.formula = parse(formula, frames.column_names(data), named)
         self.y = Expression(self.formula.response)
         used = (name for text in self.formula.expressions() for name in Expression(text).variables)
         self.names = list(dict.fromkeys([*self.y.variables, *named, *used]))
 
     def complete(self, data: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
         """The columns used, the trials and weights, and how many rows were dropped for a missing value."""
-        table = columns.select(columns.as_table(data), self.names)
+        table = frames.as_table(data, self.names)
         for name, value in self.given.items():
             columns.check_alignment(name, value, table)
         keep = columns.complete_rows(table, self.drop, 'Pass missing="drop" to leave those rows out.')
@@ -95,11 +90,11 @@ class TableData:
         A partition of a larger table is given its `response`, and may end up empty.
         """
         table, extras, dropped = self.complete(data)
-        y = self.y(table)
-        if isinstance(y, dict):
-            raise ValueError(f"The response {self.y.name} must be one column.")
-        if table.empty and response is None:
-            raise ValueError(NO_ROWS)
+        if response is None:
+            if not len(table):
+                raise ValueError(NO_ROWS)
+            self.y.check(table)
+        y = self.y.column(table)
         learned, outcome, used = _observe(
             y,
             extras.get("trials"),
@@ -120,7 +115,7 @@ class ArrayData:
 
     def values(self, n: int, y: Any) -> pd.Series | pd.DataFrame:
         if np.ndim(y) == 2 and len(y) == n and np.shape(y)[1] > 1 and self.family in CLASS_FAMILIES:
-            return pd.DataFrame(y)
+            return frames.as_table(y if frames.is_frame(y) else pd.DataFrame(y))
         return vector(y, "y", n)
 
     def response(self, y: pd.Series | pd.DataFrame, trials: Any) -> Response:

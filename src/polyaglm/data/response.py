@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from polyaglm.algebra.likelihood import Terms, take_rows
-from polyaglm.data import columns
+from polyaglm.data import columns, labels
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_CLASSES
 from polyaglm.runtime.messages import check_known, listing, unknown
@@ -69,11 +69,11 @@ class Response:
             table = np.array([columns.counts(column, "Counts") for _, column in y.items()])
             return Outcome(table[1:], table.sum(axis=0), frequencies)
         if self.classes:
-            codes = columns.known_codes(y, [columns.label(each) for each in self.classes])
+            codes = labels.known_codes(y, [labels.label(each) for each in self.classes])
             return Outcome((codes == np.arange(1, len(self.classes))[:, None]).astype(float), ones, frequencies)
         if self.event is not None:
             codes, values = pd.factorize(y)
-            matches = np.array([columns.folded(each) == columns.folded(self.event) for each in values], dtype=float)
+            matches = np.array([labels.folded(each) == labels.folded(self.event) for each in values], dtype=float)
             return Outcome(matches[codes][None], ones, frequencies)
         events = columns.counts(y, "Counts" if self.counts else "Events")
         sizes = ones if trials is None else columns.counts(trials, "Trials").copy()
@@ -114,7 +114,7 @@ def learn_response(family: str, y: pd.Series | pd.DataFrame, trials: str | float
     if family != "binomial" and (trials is not None or event is not None):
         raise ValueError(f"`trials` and `event` are for the binomial family, not {family}.")
     if family in CLASS_FAMILIES:
-        name, classes = ("y", y.columns.tolist()) if isinstance(y, pd.DataFrame) else (str(y.name), columns.levels(y))
+        name, classes = ("y", y.columns.tolist()) if isinstance(y, pd.DataFrame) else (str(y.name), labels.levels(y))
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise ValueError(
                 f"{name!r} needs 2 to {MOST_CLASSES} classes, but has {len(classes):,}: {listing(classes)}."
@@ -129,28 +129,28 @@ def learn_response(family: str, y: pd.Series | pd.DataFrame, trials: str | float
 
 
 def _event(y: pd.Series, values: list[Any], event: Any) -> str:
-    found = {columns.folded(each): each for each in values}
+    found = {labels.folded(each): each for each in values}
     pair = next((pair for pair in _YES_NO if set(found) <= set(pair)), None)
     if event is None and pair:
-        return columns.label(found.get(pair[0], {"true": True}.get(pair[0], pair[0])))
+        return labels.label(found.get(pair[0], {"true": True}.get(pair[0], pair[0])))
     if (
         event is None
-        and not columns.is_labels(y)
+        and columns.kind(y) == "number"
         and (len(found) != 2 or min(values) < 0 or any(v % 1 for v in values))
     ):
         numbers = columns.numbers(y)
         columns.refuse((numbers != 0) & (numbers != 1), y, "Without `trials` or `event` the response must be 0 or 1")
     shown = listing(sorted(found.values(), key=str))
     if not pair:
-        columns.levels(y.drop_duplicates())  # refuses labels that differ only in letter case or spaces
+        labels.levels(y.drop_duplicates())  # refuses labels that differ only in letter case or spaces
     if len(found) > 2:
         raise ValueError(f'{y.name!r} has {len(found)} labels: {shown}. Recode it to two, or use family="multinomial".')
     if event is None:
         raise ValueError(f"{y.name!r} has the labels {shown}. Say which is the event with `event`, or give `trials`.")
-    wanted = columns.folded(event)
+    wanted = labels.folded(event)
     for other in _YES_NO if pair else []:  # YAML, for one, reads `event: Yes` as True
         wanted = pair[other.index(wanted)] if pair and wanted in other else wanted
     unseen = len(found) == 1 and not get_close_matches(wanted, found, cutoff=0.75)  # no events, and not a misspelling
     if wanted not in found and not (unseen or (pair and wanted in pair)):
         raise unknown(f"event for {y.name!r}", event, found.values())
-    return columns.label(found.get(wanted, wanted))
+    return labels.label(found.get(wanted, wanted))

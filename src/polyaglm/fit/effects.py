@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polyaglm.data import columns
+from polyaglm.data import columns, frames, labels
 from polyaglm.data.arrays import labels_of, vector
-from polyaglm.data.rows import Encoder, GroupRows, Rows
+from polyaglm.data.rows import GroupRows, Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
@@ -55,12 +55,12 @@ class Averager:
     def levels(self, variable: str) -> list[Any] | None:
         """A factor's levels, the reference first, or a number's two values. None for other numbers."""
         column = self._column(variable)
-        known = _factor_levels(self.encoder, variable)
+        known = self.encoder.factor_levels(variable) if isinstance(self.encoder, TableEncoder) else None
         if known is None:
             if columns.is_labels(column):
-                return columns.levels(column)
+                return labels.levels(column)
             return sorted(column.unique().tolist()) if column.nunique() == 2 else None
-        own = {columns.label(each): each for each in column.unique().tolist()}
+        own = {labels.label(each): each for each in column.unique().tolist()}
         return [own.get(each, each) for each in known]
 
     def grid(self, variable: str) -> list[Any]:
@@ -78,10 +78,10 @@ class Averager:
         """
         if (levels := self.levels(variable)) is not None:
             base = self.average(variable, levels[0])
-            names = [f"{variable}: {columns.label(each)} vs {columns.label(levels[0])}" for each in levels[1:]]
+            names = [f"{variable}: {labels.label(each)} vs {labels.label(levels[0])}" for each in levels[1:]]
             return {name: self.average(variable, each) - base for name, each in zip(names, levels[1:], strict=True)}
         x = columns.numbers(self.table[variable])
-        expressions = self.encoder.expressions.values() if isinstance(self.encoder, TableEncoder) else []
+        expressions = self.encoder.coding.expressions.values() if isinstance(self.encoder, TableEncoder) else []
         if any(each.steps and variable in each.variables for each in expressions):
             a, b = np.quantile(x, [0.25, 0.75], method="nearest")
             a, b = (a, b) if a < b else (x.min(), x.max())
@@ -104,21 +104,13 @@ def new_averager(predictor: Predictor, training: Training | None, data: Any, off
     if training is not None:
         data, offset = training.table, training.rows.offset
     if isinstance(encoder, TableEncoder):
-        table, offset = columns.as_table(data), None
+        table, offset = frames.as_table(data), None
     elif encoder.sparse_names:
         raise ValueError("Average effects are not offered for sparse input.")
     else:
         labels = getattr(encoder, "inputs", encoder).labels
         data = training.rows.take(slice(None)).columns.T if training and data is None else data
-        table = pd.DataFrame(columns.select(data, labels) if labels and labels_of(data) else np.asarray(data))
+        table = pd.DataFrame(frames.as_table(data, labels) if labels and labels_of(data) else np.asarray(data))
         table = table.set_axis(labels or [f"x{j}" for j in range(table.shape[1])], axis=1)
         offset = None if offset is None else vector(offset, "offset", len(table)).to_numpy()
     return Averager(predictor, table, training.outcome.frequency if training else np.ones(len(table)), offset)
-
-
-def _factor_levels(encoder: Encoder, variable: str) -> list[str] | None:
-    for text, levels in encoder.levels.items() if isinstance(encoder, TableEncoder) else []:
-        expression = encoder.expressions[text]  # type: ignore[attr-defined]
-        if expression.bare and expression.name == variable:
-            return levels
-    return None

@@ -10,7 +10,7 @@ import pandas as pd
 
 from polyaglm.data import columns
 from polyaglm.data.arrays import vector
-from polyaglm.data.observed import is_lazy
+from polyaglm.data.frames import as_table, is_lazy
 from polyaglm.data.rows import Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
@@ -160,7 +160,7 @@ class Fit:
             rows, _, table = self.trained_on()
             return rows, None if table is None else table.index
         if groups == "new" and isinstance(encoder := self.spec.encoder, TableEncoder):  # unnamed, they are one group
-            new = columns.as_table(new)
+            new = as_table(new)
             new = new.assign(**{name: "new" for name in encoder.grouping() if name not in new})
         index = new.index if isinstance(new, pd.DataFrame) else None
         return self.spec.encoder.encode(new, offset, groups != "typical"), index
@@ -196,7 +196,7 @@ class Fit:
         if trials is None and isinstance(stated, str):
             if not isinstance(self.spec.encoder, TableEncoder):
                 raise ValueError("The model has trials: use fit.simulate and pass the new rows' as `trials`.")
-            return columns.counts(columns.select(columns.as_table(new), [stated])[stated], "Trials")
+            return columns.counts(as_table(new, [stated])[stated], "Trials")
         return columns.counts(vector((stated or 1) if trials is None else trials, "trials", n), "Trials")
 
     def simulate(

@@ -1,6 +1,6 @@
 """The names of parameters."""
 
-from polyaglm.data.columns import label
+from polyaglm.data.labels import label
 from polyaglm.data.response import Response
 from polyaglm.data.rows import Encoder, GroupTerm
 

@@ -1,6 +1,5 @@
 """Models on Dask arrays and data frames. Every pass runs the in-memory code on each partition and adds the results."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,17 +14,21 @@ import pandas as pd
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.likelihood import Terms
 from polyaglm.algebra.problem import Block, Problem, add_up, join, total
-from polyaglm.data import columns
+from polyaglm.data import frames
 from polyaglm.data.arrays import ArrayEncoder
-from polyaglm.data.expressions import Expression
-from polyaglm.data.observed import NO_ROWS, ArrayData, TableData, is_lazy
+from polyaglm.data.expressions import Argument
+from polyaglm.data.frames import is_lazy
+from polyaglm.data.learning import learn_encoder
+from polyaglm.data.observed import NO_ROWS, ArrayData, TableData
+from polyaglm.data.partitions import examples, stack
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
-from polyaglm.data.tables import MOST_REPEATS, TableEncoder
+from polyaglm.data.transforms import condensed
 from polyaglm.model.assemble import check_size, constant_of, likelihood_block, scales_of
 from polyaglm.model.coordinates import Coordinates, choose_coordinates
 from polyaglm.model.priors import Prior
 from polyaglm.model.tally import Tally
+from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas
 
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
     from polyaglm.model.linear import Model
 
 type Part = tuple[Rows, Outcome, dict[str, int]]
+
+MOST_VALUES = 2_000_000  # of a transform's argument that are gathered in one process
 
 
 def _each(function: Callable[..., Any], parts: list[Any]) -> tuple[Any, ...]:
@@ -124,40 +129,33 @@ def _build(
     model.training = None
 
 
-def _stack(parts: Any) -> Any:
-    """Concatenate partitions' columns, keeping a Categorical's order where they agree on it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return pd.concat([each for each in parts if len(each)] or parts, ignore_index=True)
-
-
 def build_from_frame(model: "Model", source: TableData, frame: Any, prior: Prior) -> None:
     if any(np.ndim(each) for each in source.given.values()):
         raise ValueError("With a Dask data frame, `trials` and `weights` are column names or numbers.")
-    columns.select(frame._meta, source.names)
+    if source.y.learns:
+        raise ValueError(f"With a Dask data frame, compute the response {source.y.name} as a column first.")
+    frames.as_table(frame._meta, source.names)  # names a missing column before anything is read
     parts = frame[source.names].to_delayed()
-    distinct = _each(lambda part: (source.y(source.complete(part)[0]).drop_duplicates(), len(part)), parts)  # type: ignore[union-attr]
-    response = source.response(_stack([y for y, _ in distinct]).drop_duplicates())
-    stride = 1 + sum(count for _, count in distinct) // MOST_REPEATS
-    expressions = [Expression(text) for text in source.formula.expressions()]
-    learners = [name for each in expressions if each.learns for name in each.variables]
+    distinct = _each(lambda part: source.y.column(source.complete(part)[0]).drop_duplicates().to_frame(), parts)
+    response = source.response(stack(distinct).iloc[:, 0].drop_duplicates())
 
-    def example(part: Any) -> tuple[pd.DataFrame, Any]:
-        """Rows that show every level; for transforms that learn, the rows themselves or an even sample."""
+    def example(part: Any) -> tuple[pd.DataFrame, Floats, int]:
         table, _, outcome, _ = source.read(part, response)
-        keep = np.arange(len(table)) % stride == 0 if learners else np.arange(len(table)) < 2
-        for name in learners if len(table) else []:
-            values = columns.numbers(table[name])
-            keep[[values.argmin(), values.argmax()]] = True
-        for each in expressions:
-            if not each.learns and (each.forced or columns.is_labels(each(table))):
-                keep |= ~each(table).duplicated().to_numpy()  # type: ignore[union-attr]
-        return table[keep], outcome.frequency[keep]
+        keep = examples(source.formula, table)
+        return table[keep], outcome.frequency[keep], len(table)
 
-    tables, frequencies = zip(*_each(example, parts), strict=True)
-    if not sum(map(len, tables)):
+    def survey(arguments: list[Argument]) -> list[tuple[Floats, Floats]]:
+        def summarise(part: Any) -> list[tuple[Floats, Floats]]:
+            table, _, outcome, _ = source.read(part, response)
+            return [condensed(get(table), outcome.frequency, max(MOST_VALUES // len(parts), 400)) for get in arguments]
+
+        return [tuple(np.hstack(each)) for each in zip(*_each(summarise, parts), strict=True)]  # type: ignore[misc]
+
+    tables, frequencies, counts = zip(*_each(example, parts), strict=True)
+    if not sum(counts):
         raise ValueError(NO_ROWS)
-    encoder = TableEncoder.learn(source.formula, _stack(tables), np.concatenate(frequencies))
+    source.y.check(table := stack(tables))
+    encoder = learn_encoder(source.formula, table, np.concatenate(frequencies), sum(counts), survey)
 
     def encode(part: Any) -> Part:
         table, _, outcome, left_out = source.read(part, response)
@@ -188,8 +186,8 @@ def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[st
         if len(values) != len(X):
             raise ValueError(f"{name} has shape {values.shape}, but there are {len(X)} rows.")
         chunks[name] = list(values.rechunk((X.chunks[0], *values.shape[1:])).to_delayed().ravel())
-    distinct = _each(lambda y: source.values(len(y), y).drop_duplicates(), chunks["y"])
-    response = source.response(_stack(distinct).drop_duplicates(), vectors["trials"])
+    distinct = stack(_each(lambda y: pd.DataFrame(source.values(len(y), y).drop_duplicates()), chunks["y"]))
+    response = source.response(distinct.drop_duplicates().squeeze("columns"), vectors["trials"])
     encoder = ArrayEncoder(X.shape[1], False, vectors["offset"] is not None)
 
     def encode(part: dict[str, Any]) -> Part:

@@ -9,10 +9,11 @@ from scipy import sparse
 
 from polyaglm.algebra.priors import Normal
 from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of
-from polyaglm.data.observed import ArrayData, TableData, is_lazy
+from polyaglm.data.frames import is_lazy
+from polyaglm.data.learning import learn_encoder
+from polyaglm.data.observed import ArrayData, TableData
 from polyaglm.data.response import CLASS_FAMILIES, Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
-from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Spec, Training
 from polyaglm.fit.separation import PRIOR_DRIVES
 from polyaglm.model.assemble import assemble
@@ -67,8 +68,8 @@ class Model(BaseModel):
             build_from_frame(self, source, data, prior)
             return
         table, response, outcome, left_out = source.read(data)
-        encoder = TableEncoder.learn(source.formula, table, outcome.frequency)
-        self._build(formula, encoder, response, encoder.encode(table), outcome, prior, left_out, table)
+        encoder = learn_encoder(source.formula, table, outcome.frequency, len(table))
+        self._build(formula, encoder, response, encoder.rows(table), outcome, prior, left_out, table)
 
     @classmethod
     def from_arrays(
@@ -122,7 +123,11 @@ class Model(BaseModel):
         if encoder.sparse_names and isinstance(prior, Normal) and prior.precision.ndim > 1:
             raise ValueError("A prior with covariances is not offered with a factor of over 200 levels.")
         notes = _notes(encoder.names, tally.dense, tally, response)
-        if single := [text.strip("`") for text, found in getattr(encoder, "levels", {}).items() if len(found) == 1]:
+        if single := [
+            text.strip("`")
+            for text, found in (encoder.coding.levels if hasattr(encoder, "coding") else {}).items()
+            if len(found) == 1
+        ]:
             notes.append(f"Constant factors, which have no effect to estimate: {listing(single)}.")
         notes += [
             f"{t.name!r} has one group, so only the prior decides its sd." for t in encoder.groups if len(t.levels) == 1

@@ -1,0 +1,110 @@
+"""The columns of a product of expressions, such as site:log(dose)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product as combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import columns, labels
+from polyaglm.data.expressions import Expression
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.limits import check_room
+
+type Product = list[tuple[str, bool]]  # each expression, and whether its first column is left out
+type Centres = dict[str, float]  # what is taken from an expression before it is multiplied
+
+MOST_DUMMIES = 200  # a product with more columns from its factors is kept sparse
+
+
+def _times(values: Floats | float, factor: Any) -> Floats:
+    """Without a copy while `values` is still the empty product, 1."""
+    return values * factor if np.ndim(values) else np.asarray(factor, dtype=float)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How each expression, by its text, becomes columns. Within a product the first expression varies fastest."""
+
+    expressions: dict[str, Expression]
+    levels: dict[str, list[str]]  # of each factor, the reference first
+    parts: dict[str, list[str]]  # for each of the others, the suffixes of its columns' names
+
+    def suffixes(self, text: str, reduced: bool) -> list[str]:
+        if text not in self.levels:
+            return self.parts[text][reduced:]
+        return [f"[{'T.' * reduced}{level}]" for level in self.levels[text][reduced:]]
+
+    def count(self, text: str, reduced: bool) -> int:
+        return len(self.levels[text] if text in self.levels else self.parts[text]) - reduced
+
+    def width(self, products: list[Product]) -> int:
+        return sum(math.prod(self.count(*each) for each in product) for product in products)
+
+    def is_sparse(self, product: Product) -> bool:
+        return self.width([[each for each in product if each[0] in self.levels]]) > MOST_DUMMIES
+
+    def sums_to_one(self, text: str) -> bool:
+        return text in self.levels or self.expressions[text].sums_to_one
+
+    def variables(self, texts: Any) -> list[str]:
+        return list(dict.fromkeys(name for text in texts for name in self.expressions[text].variables))
+
+    def names(self, products: list[Product], intercept: str) -> list[str]:
+        names = []
+        for product in products:
+            parts = [[self.expressions[t].name + end for end in self.suffixes(t, r)] for t, r in reversed(product)]
+            names += [":".join(reversed(each)) or intercept for each in combinations(*parts)]
+        return names
+
+    def numbers(self, text: str, table: pd.DataFrame) -> list[Floats]:
+        """The columns of an expression that is not a factor."""
+        expression = self.expressions[text]
+        if not isinstance(value := expression(table), dict):
+            return [columns.numbers(value)]
+        return [columns.numbers(pd.Series(each, table.index, name=expression.name)) for each in value.values()]
+
+    def _entries(self, products: list[Product], centres: Centres, table: pd.DataFrame) -> Iterator[tuple[Any, Any]]:
+        """Yields (column or each row's column, values), which between them hold all the nonzero entries."""
+        factors = dict.fromkeys(text for product in products for text, _ in product if text in self.levels)
+        codes = {text: labels.known_codes(self.expressions[text].column(table), self.levels[text]) for text in factors}
+        first = 0
+        for product in products:
+            entries: list[tuple[Any, Any]] = [(first, 1.0)]
+            stride = 1
+            for text, reduced in product:
+                if text in codes:
+                    place, present = np.maximum(codes[text] - reduced, 0), codes[text] >= reduced
+                    entries = [(at + stride * place, _times(values, present)) for at, values in entries]
+                else:
+                    parts = self.numbers(text, table)[reduced:]
+                    parts = [parts[0] - centres[text]] if text in centres else parts
+                    entries = [
+                        (at + stride * j, _times(values, part))
+                        for at, values in entries
+                        for j, part in enumerate(parts)
+                    ]
+                stride *= self.count(text, reduced)
+            first += stride
+            yield from entries if stride else []
+
+    def dense(self, products: list[Product], centres: Centres, table: pd.DataFrame) -> Floats:
+        """The products' columns, (p, n)."""
+        width, n = self.width(products), len(table)
+        check_room(width * n, f"{n:,} rows by {width:,} columns", "Use fewer columns, or Dask.")
+        out = np.zeros((width, n))
+        for at, values in self._entries(products, centres, table):
+            out[at, slice(None) if np.ndim(at) == 0 else np.arange(n)] = values
+        return out
+
+    def sparse(self, products: list[Product], centres: Centres, table: pd.DataFrame) -> Any:
+        """The products' columns as a CSR array, (n, q)."""
+        from scipy.sparse import csr_array
+
+        at, values = (np.concatenate(each) for each in zip(*self._entries(products, centres, table), strict=True))
+        matrix = csr_array((values, (np.arange(len(at)) % max(len(table), 1), at)), (len(table), self.width(products)))
+        matrix.eliminate_zeros()
+        return matrix
