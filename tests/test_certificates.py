@@ -1,13 +1,28 @@
-"""The inequalities that exactness rests on. docs/exactness.md says why they are enough."""
+"""The inequalities that exactness rests on. docs/exactness.md says why they are enough.
 
+Constants are read from the source, and functions are run as compiled, so that what is proved is what draws.
+"""
+
+import mpmath as mp
+import numba
 import numpy as np
 import pytest
 from mpmath import iv
 
-from polyaglm.distribution import jumps, strips
+from polyaglm.distribution import jumps, stream, strips
 
 H = iv.pi**2 / 2
-FLAT, SWITCH, FAR = 0.005, 0.16, 12.0
+FLAT, SWITCH, FAR = 0.005, 0.16, 12.0  # where the proof changes its form of θ; the source may switch elsewhere
+
+
+@numba.njit
+def compiled_remainder(x, level):
+    return jumps.remainder(x, level)
+
+
+@numba.njit
+def compiled_density(x, rate):
+    return strips.tilted_density(x, rate)
 
 
 def term(x, w, k, r, m):
@@ -75,17 +90,58 @@ def test_the_certificate_refuses_constants_that_are_slightly_wrong():
     assert not certified(jumps.LEVELS[0]._replace(height=6.31))
 
 
-def test_the_squeezes():
-    end, chance = jumps.SQUEEZE
-    assert positive(1, [(-chance * iv.mpf(jumps.LEVELS[0].height), 0, 0, 0)], end)
-    assert (1 - iv.exp(-1 / iv.mpf(0.15)) / (1 - iv.exp(-1 / iv.mpf(0.15)))) ** 3 > 0.996  # Π(1 − qⁿ) ≥ 1 − Σqⁿ
+def test_the_squeeze_of_the_jumps():
+    """Level 0 must have no pieces and decay at π²/2: the squeeze and the proposal's spread both assume it."""
+    (end, chance), level = jumps.SQUEEZE, jumps.LEVELS[0]
+    assert level.decay == np.pi**2 / 2 and not level.pieces
+    assert positive(1, [(-chance * iv.mpf(level.height), 0, 0, 0)], end)
 
 
-@pytest.mark.parametrize("x", [1e-6, 0.03, 0.159, 0.161, 0.9, 6.0])
-def test_the_compiled_remainder_is_the_certified_function(x):
-    for number, level in enumerate(jumps.LEVELS):
-        expected = enclose(x, x, 1, [(-w, k, r - H, 0) for w, k, r in level.pieces]) * iv.exp(-H * x)
-        assert jumps.remainder.py_func(x, number) == pytest.approx(float(expected.mid), abs=1e-9)
+def test_the_squeeze_beyond_the_table():
+    """Π (1 − qⁿ) ≥ 1 − Σ qⁿ, and each factor falls with x."""
+    q = iv.exp(-1 / iv.mpf(strips.SQUEEZE_END))
+    assert ((1 - q / (1 - q)) ** 3).a > strips.SQUEEZE_CHANCE
+
+
+@pytest.mark.parametrize("number", range(len(jumps.LEVELS)))
+def test_the_compiled_remainder_is_the_certified_function(number):
+    pieces = [(-w, k, r - H, 0) for w, k, r in jumps.LEVELS[number].pieces]
+    for x in np.r_[np.geomspace(1e-6, FAR, 40), np.linspace(0.05, 0.4, 71)].tolist():
+        expected = enclose(x, x, 1, pieces) * iv.exp(-H * x)
+        assert compiled_remainder(x, number) == pytest.approx(
+            float(expected.mid), rel=0, abs=float(expected.delta) + 1e-14
+        )
+
+
+@pytest.mark.parametrize("number", range(len(jumps.LEVELS)))
+def test_the_arrays_that_the_jumps_read_hold_the_certified_constants(number):
+    """A piece's last column is its mass at a total rate of 1: ∫ w xᵏ exp(−x) / √(8πx) dx."""
+    level, rows = jumps.LEVELS[number], jumps._PIECES[jumps._FIRST[number] : jumps._FIRST[number + 1]]
+    assert tuple(jumps._ENVELOPE[number]) == (level.height, level.decay)
+    for (w, k, r), row in zip(level.pieces, rows, strict=True):
+        assert tuple(row[:3]) == (w, k, r) and k == int(k) >= 0
+        assert row[3] == pytest.approx(float(w * mp.gamma(k + 0.5) / mp.sqrt(8 * mp.pi)), rel=1e-14)
+
+
+def series(x):
+    """PG(1, 0)'s density by its defining series, with digits and terms to spare for x ≤ 12."""
+    with mp.workdps(60):
+        x = mp.mpf(x)
+        return sum((-1) ** (j // 2) * j * mp.exp(-j * j / (8 * x)) for j in range(1, 140, 2)) / mp.sqrt(
+            2 * mp.pi * x**3
+        )
+
+
+def test_the_compiled_density_and_its_numpy_twin_are_the_defining_series():
+    """To the rounding of the exponent. Each form is at its worst at the switch, so both sides of that are tried."""
+    near_switch = strips.SWITCH * (1 + np.array([-1e-15, 0, 1e-15]))
+    for x in np.r_[np.geomspace(2e-4, FAR, 100), np.linspace(0.05, 0.4, 71), near_switch].tolist():
+        untilted = series(x)
+        for rate in (0.0, 0.7, 32.0, 128.0):
+            expected = float(untilted * mp.exp(-mp.mpf(rate) * x))
+            rounding = 2 * np.finfo(float).eps * (4 + 0.125 / x + (np.pi**2 / 2 + rate) * x)
+            for found in compiled_density(x, rate), strips._tilted_densities(np.array(x), np.array(rate)):
+                assert found == pytest.approx(expected, rel=rounding, abs=1e-300)
 
 
 def tilted(x, c):
@@ -112,3 +168,55 @@ def test_every_strip_covers_the_density_and_its_squeeze_is_under_it():
         assert (table[:-1, 1] * area <= np.minimum(at_edges[:-1], at_edges[1:]) * widths).all()
         decay = np.pi**2 / 2 + c * c / 2
         assert 2 * np.pi * np.exp(-decay * edges[-1]) / decay < area
+
+
+@numba.njit
+def compiled_draws(state, c, count):
+    return np.array([strips.draw_unit(state, c) for _ in range(count)])
+
+
+@numba.njit
+def strip_proposals(state, count):
+    """Each proposal's strip, and its place across and up that strip."""
+    strip, across, up = np.empty(count, np.uint64), np.empty(count), np.empty(count)
+    for i in range(count):
+        word = stream.next_word(state)
+        strip[i], across[i], up[i] = word % np.uint64(strips.STRIPS), stream.fraction(word), stream.uniform(state)
+    return strip, across, up
+
+
+@numba.njit
+def inverse_gaussian_proposals(state, c, count):
+    """Draws with mean 1/(2c) and shape ¼, which have the density x^(−3/2) exp(−1/(8x) − c²x/2), and a uniform each."""
+    x, up, mean = np.empty(count), np.empty(count), 0.5 / c
+    for i in range(count):
+        x[i] = mean * stream.inverse_gaussian(state, 4 * mean)
+        up[i] = stream.uniform(state)
+    return x, up
+
+
+def assert_draws_are(kept, c):
+    np.testing.assert_allclose(compiled_draws(stream.new_stream(1), c, len(kept)), kept, rtol=1e-12)
+
+
+@pytest.mark.parametrize("c", [0.0, 0.124, 1.37, 7.499, 15.999])
+def test_the_draws_from_strips_are_those_of_plain_rejection(c):
+    """On the same random numbers, with no squeeze. The tilts end their cells, where the extra tilt is greatest."""
+    cell = int(c * strips.CELLS_PER_UNIT)
+    edges, area = strips.TABLE[cell, :, 0], strips.AREA[cell]
+    strip, across, up = strip_proposals(stream.new_stream(1), 50_000)
+    decay, tail = np.pi**2 / 2 + (cell / strips.CELLS_PER_UNIT) ** 2 / 2, strip == len(edges) - 1
+    width = np.r_[np.diff(edges), 0][strip]
+    x = edges[strip] + np.where(tail, -np.log(across) / decay, across * width)
+    reach = np.where(tail, np.exp(decay * (x - edges[-1])) / decay, width)  # the area over the envelope's height at x
+    assert_draws_are(x[up * area < tilted(x, c) * reach], c)
+
+
+UNDERFLOW = pytest.mark.xfail(strict=True, reason="exp(−1/(8x)) underflows, and what misses the squeeze is rejected")
+
+
+@pytest.mark.parametrize("c", [16.0, 40.0, 2000.0, pytest.param(3000.0, marks=UNDERFLOW)])
+def test_the_draws_beyond_the_table_are_those_of_plain_rejection(c):
+    x, up = inverse_gaussian_proposals(stream.new_stream(1), c, 200_000)
+    product = np.prod([-np.expm1(-n / x) for n in range(1, 20)], axis=0) ** 3
+    assert_draws_are(x[up < product], c)

@@ -6,6 +6,7 @@ Up to a constant the density is g(x; c) = f(x) exp(−c²x/2), where f, that of 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,10 @@ STRIPS = 256
 TAIL = STRIPS - 1  # the last strip is the right tail
 MARGIN = 1e-9  # covers rounding, and the search for the mode
 HALF_PI2 = math.pi**2 / 2
+SWITCH = 1 / (2 * math.pi)  # from the first form to the second; both have q = exp(−2π) there, and less on their side
+# Beyond the table, a proposal below SQUEEZE_END is kept with at least this chance: the first form's product falls
+# with x, and is 0.9962 there. At |c| = 16 fewer than one proposal in 10⁵ is larger.
+SQUEEZE_END, SQUEEZE_CHANCE = 0.15, 0.996
 
 
 @jit(inner=True, inline=True)
@@ -27,21 +32,31 @@ def _cubed_product(q: float) -> float:
     return 1 - q * (3 - q * q * (5 - 7 * q * q * q))
 
 
+@jit(inner=True, inline=True)
+def _first_form(x: Any) -> tuple[Any, Any, Any]:
+    """The e, s and q of f(x) = exp(e) / √s · Π (1 − qⁿ)³, in the form that suits small x."""
+    return -0.125 / x, 2 * math.pi * x**3, np.exp(-1 / x)
+
+
+@jit(inner=True, inline=True)
+def _second_form(x: Any) -> tuple[Any, Any, Any]:
+    """The same, in the form that suits large x."""
+    return -HALF_PI2 * x, (1 / (2 * math.pi)) ** 2, np.exp(-8 * HALF_PI2 * x)
+
+
 @jit(inner=True)
 def tilted_density(x: float, rate: float) -> float:
     """f(x) exp(−rate · x)."""
-    if x > 1 / (2 * math.pi):
-        return 2 * math.pi * math.exp(-(HALF_PI2 + rate) * x) * _cubed_product(math.exp(-8 * HALF_PI2 * x))
-    return math.exp(-0.125 / x - rate * x) / math.sqrt(2 * math.pi * x**3) * _cubed_product(math.exp(-1 / x))
+    exponent, square, q = _second_form(x) if x > SWITCH else _first_form(x)
+    return math.exp(exponent - rate * x) / math.sqrt(square) * _cubed_product(q)
 
 
 def _tilted_densities(x: Floats, rate: Floats) -> Floats:
-    """`tilted_density` in NumPy, so that importing this module compiles nothing."""
+    """`tilted_density` for arrays, from its parts run as NumPy code, so that importing this module compiles nothing."""
+    first, second, product = (part.py_func for part in (_first_form, _second_form, _cubed_product))  # type: ignore[attr-defined]
     x = np.maximum(x, 1e-6)
-    right = x > 1 / (2 * math.pi)
-    lead = np.where(right, math.log(2 * math.pi) - HALF_PI2 * x, -0.125 / x - 0.5 * np.log(2 * math.pi * x**3))
-    q = np.exp(np.where(right, -8 * HALF_PI2 * x, -1 / x))
-    return np.exp(lead - rate * x) * _cubed_product.py_func(q)  # type: ignore[attr-defined]
+    exponent, square, q = (np.where(x > SWITCH, *pair) for pair in zip(second(x), first(x), strict=True))
+    return np.exp(exponent - 0.5 * np.log(square) - rate * x) * product(q)
 
 
 def _build() -> tuple[Floats, Floats]:
@@ -86,9 +101,10 @@ def _draw_beyond_table(stream: Stream, c: float) -> float:
     while True:
         x = inverse_gaussian(stream, 2.0 / c) * (0.5 / c)
         u = uniform(stream)
-        if x < 0.15 and u < 0.996:  # the product is 0.9962 at 0.15, and falls with x
+        if x < SQUEEZE_END and u < SQUEEZE_CHANCE:
             return x
-        if u * math.exp(-0.125 / x) < tilted_density(x, 0.0) * math.sqrt(2 * math.pi * x**3):
+        exponent, square, _ = _first_form(x)
+        if u * math.exp(exponent) < tilted_density(x, 0.0) * math.sqrt(square):
             return x
 
 
