@@ -1,7 +1,8 @@
 """One pass of variational inference: the ELBO of a Gaussian approximation, and where the update would take it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,16 @@ from polyaglm.algebra.dense import NARROW, add_gram, add_squares
 from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
 from polyaglm.algebra.likelihood import Terms
-from polyaglm.algebra.problem import Block, Problem, extra_covariance
+from polyaglm.algebra.problem import Block, Problem, add_up, extra_covariance
 from polyaglm.algebra.scales import set_prior_rows
 from polyaglm.inference import hyper
-from polyaglm.inference.sites import Sites
+from polyaglm.inference.sites import FEW_OUTPUTS, Sites
 from polyaglm.inference.work import SINGULAR
 from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.threads import spans
+
+SPAN_FLOATS = 1 << 20  # in a (K, K, n) array of a pass with many outputs: 8 MB, however many classes and rows
+COLUMNS_PER_OUTPUT = 4  # up to this ratio, the (p², n) products of columns take at most 16 times that room
 
 
 class State(NamedTuple):
@@ -69,12 +74,30 @@ class Singular(ValueError):
     pass
 
 
-def row_moments(block: Block, mean: Floats, inverse: Floats) -> tuple[Floats, Floats]:
-    """Mean (K, n) and covariance (K, K, n) of the rows' predictors."""
+def _by_products(outputs: int, p: int) -> bool:
+    """Whether one matrix product with the products of columns should replace a loop over the K² pairs of outputs."""
+    return outputs > FEW_OUTPUTS and p <= COLUMNS_PER_OUTPUT * outputs
+
+
+def _products(columns: Floats) -> Floats:
+    """Of every pair of columns, (p², n)."""
+    return (columns[:, None] * columns).reshape(len(columns) ** 2, columns.shape[1])
+
+
+def _covariance_by_pairs(inverse: Floats, outputs: int, p: int) -> Floats:
+    """The coefficients' covariance as (K², p²): a row for each pair of outputs, a column for each pair of columns."""
+    return (inverse.T @ inverse).reshape(outputs, p, outputs, p).transpose(0, 2, 1, 3).reshape(outputs**2, p**2)
+
+
+def row_moments(block: Block, mean: Floats, inverse: Floats, pairs: Floats | None = None) -> tuple[Floats, Floats]:
+    """Mean (K, n) and covariance (K, K, n) of the rows' predictors. `pairs` is `_covariance_by_pairs`, if at hand."""
     p, outputs = len(block.columns), len(block.terms.events)
     if outputs == 1 and p <= NARROW:
         cov = np.zeros((1, 1, len(block.terms.trials)))
         add_squares(block.columns, inverse, np.empty(cov.size), cov[0, 0])
+    elif _by_products(outputs, p):
+        pairs = _covariance_by_pairs(inverse, outputs, p) if pairs is None else pairs
+        cov = (pairs @ _products(block.columns)).reshape(outputs, outputs, -1)
     else:
         roots = [inverse[:, k * p : (k + 1) * p] @ block.columns for k in range(outputs)]
         cov = np.array([[np.einsum("ji,ji->i", a, b) for a in roots] for b in roots])
@@ -87,6 +110,9 @@ def expect(
     sites: Sites, nodes: tuple[Floats, Floats], terms: Terms, mean: Floats, cov: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The sites' sums at each node of r, and their slopes and curvatures averaged over the nodes."""
+    if len(nodes[0]) == 1:  # its weight is 1, and averaging would copy the curvature twice
+        value, only_slope, only_curvature = sites(terms, float(nodes[0][0]), mean, cov)
+        return np.array([value]), only_slope, only_curvature
     values, slope, curvature = [], 0.0, 0.0
     for r, weight in zip(*nodes, strict=True):
         site = sites(terms, float(r), mean, cov)
@@ -98,16 +124,31 @@ def expect(
 def gram_of(columns: Floats, curvature: Floats) -> Floats:
     """The (Kp, Kp) matrix whose block (k, l) is Xᵀ diag(curvature[k, l]) X."""
     p, outputs = len(columns), len(curvature)
-    blocks = np.zeros((outputs, outputs, p, p))
-    for k in range(outputs):
-        for m in range(k + 1):
-            add_gram(columns, curvature[k, m], blocks[k, m])
-            blocks[m, k] = blocks[k, m]
+    if _by_products(outputs, p):
+        blocks = (curvature.reshape(outputs**2, -1) @ _products(columns).T).reshape(outputs, outputs, p, p)
+    else:
+        blocks = np.zeros((outputs, outputs, p, p))
+        for k in range(outputs):
+            for m in range(k + 1):
+                add_gram(columns, curvature[k, m], blocks[k, m])
+                blocks[m, k] = blocks[k, m]
     return blocks.transpose(0, 2, 1, 3).reshape(outputs * p, outputs * p)
 
 
 def block_sums(sites: Sites, nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> Sums:
-    row_mean, cov = row_moments(block, mean, inverse)
+    """A block's part of a pass. With many outputs it is taken a few rows at a time, to bound the memory."""
+    (p, n), outputs = block.columns.shape, len(block.terms.events)
+    if outputs <= FEW_OUTPUTS or n == 0:
+        return _sums(sites, nodes, block, *row_moments(block, mean, inverse))
+    pairs = _covariance_by_pairs(inverse, outputs, p) if _by_products(outputs, p) else None
+    parts = (block.take(rows) for rows in spans(n, SPAN_FLOATS // outputs**2))
+    sums: Iterator[tuple[Any, ...]] = (
+        _sums(sites, nodes, part, *row_moments(part, mean, inverse, pairs)) for part in parts
+    )
+    return Sums(*reduce(add_up, sums))
+
+
+def _sums(sites: Sites, nodes: tuple[Floats, Floats], block: Block, row_mean: Floats, cov: Floats) -> Sums:
     values, slope, curvature = expect(sites, nodes, block.terms, row_mean, cov)
     roughness = np.einsum("kmi,kmi->i", curvature, cov) @ np.einsum("kki->i", cov)
     return Sums(values, (slope @ block.columns.T).ravel(), gram_of(block.columns, curvature), roughness)

@@ -1,21 +1,27 @@
 """The recipes behind `method="auto"`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyaglm.algebra import sparse
-from polyaglm.algebra.problem import Problem
+from polyaglm.algebra.problem import Block, Problem
 from polyaglm.inference import sites
 from polyaglm.inference.bound import Point, evaluate
-from polyaglm.inference.check import by_bound, by_importance, dispersion_sd, importance_can_tell
+from polyaglm.inference.check import ROUGH, by_bound, by_importance, dispersion_sd, importance_can_tell, uncertain
 from polyaglm.inference.focus import focused
 from polyaglm.inference.hamiltonian import Reference
 from polyaglm.inference.sampler import Chains, Start, costs, run_chains
 from polyaglm.inference.variational import Optimum, optimise
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import notice
 
 WARMUP = 250
+# With many classes importance sampling passes up to a skew of about 3. Far above that it only delays the sampler.
+HOPELESS = 10.0
+LONG_CHECK = 2e7  # rows × outputs² from which the check of many classes takes seconds
 
 
 def _start(problem: Problem, point: Point) -> Start:
@@ -29,20 +35,46 @@ def _start(problem: Problem, point: Point) -> Start:
 
 
 def rough_start(problem: Problem) -> Start:
-    return _start(problem, optimise(problem, sites.gaussian, tolerance=0.1, most=40).point)
+    """A Gaussian near the posterior. The sampler is exact whatever it is, so many classes take a cheap bound."""
+    site = sites.tilted if problem.outputs > sites.FEW_OUTPUTS else sites.gaussian
+    return _start(problem, optimise(problem, site, tolerance=0.1, most=40, what="finding a start").point)
+
+
+def _count_uncertain(covariance: Floats, block: Block) -> tuple[int]:
+    """`covariance` (p, p) is that of one output's coefficients, summed over the outputs."""
+    variances = (block.columns * (covariance @ block.columns)).sum(axis=0)
+    return (int(uncertain(variances[None, None]).sum()),)
+
+
+def _by_bound_for_classes(problem: Problem, point: Point) -> dict[str, Any]:
+    """`by_bound`, sparing its cubature where the mean eigenvalue, which is known, fails as the largest would."""
+    mean_skew = float(point.sums.roughness / problem.size)
+    if mean_skew <= HOPELESS and problem.rows * problem.outputs**2 > LONG_CHECK:
+        notice(f"checking the approximation, which takes a while with {problem.outputs + 1} classes.")
+    if mean_skew <= ROUGH:
+        return by_bound(problem, point)
+    roots = point.inverse.reshape(problem.size * problem.outputs, -1)
+    (count,) = problem.total(partial(_count_uncertain, roots.T @ roots))
+    return {"test": "third-derivative bound", "passed": False, "skew": mean_skew, "uncertain_rows": count}
 
 
 def calibrated(
     problem: Problem, rng: np.random.Generator, tolerance: float | None, most: int | None
 ) -> tuple[Optimum, dict[str, Any], Chains | None]:
-    """Gaussian VI and its check; if that fails, also a short run of the sampler."""
+    """Gaussian VI and its check; if that fails, also a short run of the sampler.
+
+    Many classes take the tilted bound in place of cubature, except with inducing points, where nothing would check it.
+    """
+    many = problem.outputs > sites.FEW_OUTPUTS and problem.extra is None
+    site = sites.tilted if many else sites.gaussian
     quick = problem.rows * problem.size**2 < 2e7 and problem.design.layout is None
-    optimum = optimise(problem, sites.gaussian, None, tolerance or (1e-6 if quick else 0.02), most or 100)
+    optimum = optimise(problem, site, None, tolerance or (1e-6 if quick else 0.02), most or 100)
     point, whole = optimum.point, problem
-    verdict, settled = by_bound(problem, point), point.change < 0.05
+    verdict = _by_bound_for_classes(problem, point) if many else by_bound(problem, point)
+    settled, hopeless = point.change < 0.05, many and verdict["skew"] > HOPELESS
     if settled and not verdict["passed"] and problem.design.layout is None:
         problem = focused(problem, point, verdict.get("uncertain_rows", 0))
-        if importance_can_tell(problem, point, verdict["skew"]):
+        if not hopeless and importance_can_tell(problem, point, verdict["skew"]):
             verdict = by_importance(problem, point, rng)
     verdict["passed"] &= settled
     if verdict["passed"]:

@@ -12,6 +12,7 @@ from polyaglm.inference import sites as site_functions
 from polyaglm.inference.bound import Point, Singular, State, evaluate, stepped
 from polyaglm.inference.sites import Sites
 from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import progress
 
 MEMORY = 8  # of Anderson's acceleration
 
@@ -83,8 +84,8 @@ def _attempt(problem: Problem, sites: Sites, state: State, old: Point) -> Point 
     fall = old.elbo - new.elbo
     if fall <= 1e-14 * (abs(old.elbo) + abs(problem.constant)):
         return new
-    # Under quadrature the update's fixed point is not quite the computed bound's maximum.
-    inexact = sites is site_functions.gaussian or problem.scales is not None
+    # Under quadrature or an inner iteration, the update's fixed point is not quite the computed bound's maximum.
+    inexact = sites in (site_functions.gaussian, site_functions.tilted) or problem.scales is not None
     return new if inexact and fall < 1e-3 and new.change < old.change else None
 
 
@@ -105,6 +106,11 @@ def iterates(problem: Problem, sites: Sites, state: State, accelerate: bool = Tr
             share = min(1.0, 1.3 * share) if point else share / 2
 
 
+def _next_change(problem: Problem, point: Point) -> float:
+    """Newton's method: the step after this one is smaller by about the sd of a row's predictor."""
+    return float(point.change * (1 + point.change) * np.sqrt(point.sums.roughness / problem.size))
+
+
 def optimise(
     problem: Problem,
     sites: Sites,
@@ -112,18 +118,21 @@ def optimise(
     tolerance: float = 1e-8,
     most: int = 300,
     accelerate: bool = True,
+    what: str = "approximating",
 ) -> Optimum:
-    """Converged means that a whole update moves no mean or sd by more than `tolerance` sds."""
+    """Converged means that a whole update moves no mean or sd by more than `tolerance` sds. `what` labels the
+    progress bar."""
     trace = []
     costly = problem.rows > 50_000 and problem.design.layout is None and problem.scales is None
     costly &= sites is site_functions.gaussian
-    for point in iterates(problem, sites, state or warm_state(problem, sites), accelerate):
-        trace.append(point.elbo)
-        if point.change <= tolerance or len(trace) >= most:
-            break
-        # Newton's method: the step after this one is smaller by about the sd of a row's predictor.
-        if costly and point.change * (1 + point.change) * np.sqrt(point.sums.roughness / problem.size) < 2 * tolerance:
-            point = stepped(problem, point)
+    with progress(what, 0, "iterations") as bar:  # their number is not known in advance
+        for point in iterates(problem, sites, state or warm_state(problem, sites), accelerate):
             trace.append(point.elbo)
-            break
+            bar.update()
+            if point.change <= tolerance or len(trace) >= most:
+                break
+            if costly and _next_change(problem, point) < 2 * tolerance:
+                point = stepped(problem, point)
+                trace.append(point.elbo)
+                break
     return Optimum(point, trace, point.change <= tolerance)
