@@ -3,6 +3,7 @@ $defs:
   count: &count {type: integer, minimum: 1}
   many: &many {type: integer, minimum: 200}
   positive: &positive {type: number, exclusiveMinimum: 0, description: "In YAML, 1e-9 must be written 1.0e-9."}
+  year: &year {type: integer, minimum: 1000, maximum: 9900, description: "Give the first of a hundred years, such as 1900."}
   section: &section {type: object, additionalProperties: false}
   seeded: &seeded {<<: *section, required: [seed], properties: {seed: *seed}}
   drawn: &drawn {<<: *section, required: [draws, seed], properties: {draws: *many, seed: *seed}}
@@ -46,10 +47,17 @@ properties:
       properties:
         data: {type: string, pattern: '^[^{}]+$', description: Snakemake cannot take a path with braces.}
         sheet: {type: string}
+        sep: {type: string, description: 'Put it in quotes, as in ";" or "\t".'}
+        decimal: {enum: [".", ","], description: 'Put it in quotes, as in ",".'}
+        thousands: {enum: [".", ",", " ", "'"], description: 'Put it in quotes, as in ".".'}
+        date_format: {type: [string, object], additionalProperties: {type: string}}
+        century: {<<: *year, type: [integer, object], additionalProperties: *year}
+        encoding: {type: string}
         formula: {type: string}
         family: {enum: [binomial, negative_binomial, multinomial, one_vs_each]}
         trials: {type: [string, integer, "null"]}
         weights: {type: [string, number, "null"]}
+        weight_kind: {enum: [frequency, survey]}
         event: {type: [string, number, boolean, "null"]}
         prior: {type: [string, object, "null"]}
         missing: {enum: [raise, drop]}

@@ -1,129 +1,115 @@
 """Reading a user's table from a file."""
 
-import csv
-import io
 import os
-import zipfile
-from collections import Counter
-from itertools import islice
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from polyaglm.data import cells
-from polyaglm.runtime.limits import check_room
-from polyaglm.runtime.messages import check_known, listing
+from polyaglm.data import cell_numbers, cells, file_labelled, file_layout, file_parquet, file_text, file_workbook
+from polyaglm.data.file_layout import Grid
+from polyaglm.data.file_options import Century, DateFormat, Doubt, Options
+from polyaglm.runtime.messages import check_known
+
+TEXT, WORKBOOK, PARQUET = (".csv", ".tsv", ".tab", ".txt", ".dat"), (".xlsx", ".xlsm"), (".parquet", ".pq")
+CELL_OPTIONS = ("decimal", "thousands", "date_format", "century")
+OPTIONS = {
+    **dict.fromkeys(TEXT, ("sep", "encoding", *CELL_OPTIONS)),
+    **dict.fromkeys(WORKBOOK, ("sheet", *CELL_OPTIONS)),
+    **dict.fromkeys(PARQUET, ()),
+    **dict.fromkeys(file_labelled.READERS, ("encoding",)),
+    ".por": (),
+}
+# The share of cells, and the number of different values, from which text counts as spoilt numbers or dates. The
+# reader is more lenient than a model, which knows that the column matters and can be told that it is a factor.
+SPOILT_FOR_THE_READER, SPOILT_FOR_A_MODEL = (0.75, 5), (0.5, 2)
 
 
-def read_table(path: str | os.PathLike[str], *, sheet: str | None = None, strict: bool = True) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or xlsx file. Text is UTF-8; the separator and the header row are found.
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | None = None,
+    strict: bool = True,
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: DateFormat = None,
+    century: Century = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    r"""Read a table from a CSV, TSV, xlsx, Parquet, Stata, SAS or SPSS file.
 
-    A column of numbers or dates with a stray cell is an error. With `strict=False` it is left as text, and is
-    refused only by a model that uses it.
+    The separator, a title and the header are found. A cell with two readings, such as `01/02/2024`, or `1.250` in a
+    file with semicolons, is a ValueError that names the cell and the option that settles it.
+
+    Args:
+        path: The file. Its suffix says what kind it is.
+        sheet: The name of a workbook's sheet. It is needed if several have cells.
+        strict: If False, a column with a doubtful or stray cell is left as text, for a model that uses it to refuse.
+        sep: The character between cells, or r"\s+" for runs of spaces.
+        decimal: The decimal mark, "." or ",".
+        thousands: The mark that groups thousands: ".", ",", " " or "'".
+        date_format: A format such as "%d/%m/%Y" for the columns of dates, or a mapping from column names to formats.
+            A format with only a time, such as "%H:%M", gives durations.
+        century: The first of the hundred years in which two-digit years lie: 1900 means 1900 to 1999, and 1950 means
+            1950 to 2049. It may be a mapping from column names. A format with `%y` needs it.
+        encoding: The encoding of a text file, by default UTF-8. For Stata, SAS and SPSS it replaces the file's own.
     """
     file = Path(path).expanduser()
     suffix = file.suffix.lower()
-    check_room(file.stat().st_size / 2, f"Reading {file.name}", "Read it with Dask instead.")
+    file.stat()  # a missing file is the same error for every kind
     try:
-        if suffix in (".parquet", ".pq"):
-            return pd.read_parquet(file)
-        if suffix not in (".csv", ".tsv", ".tab", ".txt", ".dat", ".xlsx", ".xlsm"):
-            raise ValueError("its name must end in .csv, .tsv, .txt, .parquet or .xlsx.")
-        grid, separator = (_workbook(file, sheet), "") if suffix.startswith(".xls") else _text(file)
-        return _table(grid, separator, strict)
-    except UnicodeDecodeError:
-        raise ValueError(f"Cannot read {file.name}: it is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except (ValueError, csv.Error, zipfile.BadZipFile) as error:
-        raise ValueError(f"Cannot read {file.name}: {error}") from None
+        options = Options(decimal, thousands, date_format, century)
+        _check_options_apply(suffix, {"sheet": sheet, "sep": sep, "encoding": encoding} | vars(options))
+        if suffix in PARQUET:
+            return file_parquet.read(file)
+        if suffix in file_labelled.READERS:
+            table, doubts = file_labelled.read(file, encoding)
+            _refuse_doubts(table, doubts, strict)
+            return table
+        grid = file_workbook.read(file, sheet) if suffix in WORKBOOK else file_text.read(file, sep, encoding)
+        return _typed(file_layout.find_table(grid), options, strict)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {file.name}. {error}") from None
 
 
-def _text(file: Path) -> tuple[pd.DataFrame, str]:
-    import pyarrow as pa
-    from pyarrow import csv as arrow
-
-    text = file.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8.")
-    lines = list(islice((line for line in io.StringIO(text[:20_000_000]) if line.strip(",;\t|\n ")), 200))
-    if not lines:
-        raise ValueError("it is empty.")
-
-    def fit(separator: str) -> tuple[bool, int, int]:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator))
-        count, width = max((count, width) for width, count in widths.items())
-        header = any(len(row) == width for row in csv.reader(lines[: max(1, len(lines) // 2)], delimiter=separator))
-        return width > 1 and header, count, width
-
-    separator = max("\t;|,", key=lambda each: (*fit(each)[:2], each != "|"))
-    width = fit(separator)[2]
-    separator = separator if width > 1 else ","
-    reader, start = csv.reader(source := io.StringIO(text[:20_000_000]), delimiter=separator), 0
-    above: list[str] = []
-    while len(row := next(reader, [""] * width)) != width:  # a title
-        start, above = source.tell(), row
-    if len(above) == width - 1 > 1:
-        raise ValueError(f"{listing(above)} is a title, or a header one name short. Delete it, or name every column.")
-    ragged: list[str] = []
-
-    def skip(line: Any) -> str:
-        if line.text.strip(separator + " \t"):
-            ragged.append(f"the line {line.text[:80]!r} has {line.actual_columns} cells where the others have {width}.")
-        return "skip"
-
-    names = [str(j) for j in range(width)]
-    table = arrow.read_csv(
-        io.BytesIO(text[start:].encode() + b"\n"),
-        arrow.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-        arrow.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip),
-        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    if ragged:
-        raise ValueError(ragged[0])
-    if text.count('"') % 2 and any("\n" in column[-1].as_py() for column in table.columns):
-        raise ValueError("a quotation mark is never closed.")
-    return table.to_pandas().astype("str"), separator
+def _check_options_apply(suffix: str, given: dict[str, object]) -> None:
+    if suffix not in OPTIONS:
+        raise ValueError(f"Its name must end in one of {', '.join(OPTIONS)}. Rename it, or save it as one of these.")
+    for name, value in given.items():
+        if value is not None and name not in OPTIONS[suffix]:
+            raise ValueError(f"`{name}` does not apply to a {suffix} file. Leave it out.")
 
 
-def _workbook(file: Path, sheet: str | None) -> pd.DataFrame:
-    sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
-    filled = [name for name, grid in sheets.items() if grid.size]
-    if sheet is not None:
-        check_known("sheet", sheet, sheets)
-    if sheet is None and len(filled) != 1:
-        raise ValueError(f"it has the sheets {listing(filled)}. Choose one with `sheet`." if filled else "it is empty.")
-    return sheets[sheet or filled[0]].fillna("").astype("str")
+def _typed(grid: Grid, options: Options, strict: bool) -> pd.DataFrame:
+    """From named columns of cells to numbers, dates, durations, truth values and labels."""
+    for name in options.named_columns():
+        check_known("column", name, list(grid.text))
 
+    @cache
+    def file_mark() -> str | None:
+        return cell_numbers.shown_mark((cells.tidy(raw) for _, raw in grid.text.items()), grid.separator)
 
-def _table(grid: pd.DataFrame, separator: str, strict: bool) -> pd.DataFrame:
-    """From a grid of text, with any title and empty rows, to typed columns."""
-    filled = grid.apply(lambda column: column.str.strip() != "")
-    keep = filled.any(axis=1), filled.any(axis=0)
-    grid, counts = grid.loc[keep], filled.loc[keep].iloc[:200].sum(axis=1).to_numpy()
-    # A header names every column, but perhaps for the first, which R and pandas fill with row numbers.
-    full = counts >= max(counts.max(initial=0) - 1, min(2, grid.shape[1]))
-    header = int(full.argmax()) if len(full) else 0
-    if len(grid) < header + 2:
-        raise ValueError("it needs a header and at least one row under it.")
-    grid = grid.loc[:, filled.loc[keep].iloc[header:].any(axis=0)]
-    names = [name.strip() or f"column_{j + 1}" for j, name in enumerate(grid.iloc[header])]
-    if sum(pd.Series(names).str.fullmatch(cells.POINTED)) > len(names) / 2:
-        raise ValueError(
-            f"its first whole row, {listing(names)}, is numbers and not a header with a name for each column."
-        )
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"its header names {listing(repeated)} more than once.")
-    grid = grid.iloc[header + 1 :].set_axis(names, axis=1).reset_index(drop=True)
-    if (again := (grid.iloc[:, -1] == names[-1]) & (grid.iloc[:, 0] == names[0])).any() and len(names) > 1:
-        raise ValueError(f"its header is repeated in row {again.idxmax()}.")
-    commas = separator not in ("", ",") and any(cells.has_decimal_commas(grid[name]) for name in names)
-    table = pd.DataFrame({name: cells.convert(grid[name], commas) for name in names})
-    if grid.iloc[-1].str.fullmatch(r"\s*(grand )?(totals?|sum|all)\W*", case=False).any():
-        amounts = table.select_dtypes("number")
-        if (np.isclose(amounts.iloc[-1], amounts.iloc[:-1].sum()) & (amounts.iloc[-1] != 0)).any():
-            raise ValueError("its last row is a total of the others. Delete that row.")
-    for name in names if strict else []:
-        if pd.api.types.is_string_dtype(table[name]) and (problem := cells.disguise(table[name], 0.75, 5)):
-            raise ValueError(problem)
+    columns, doubts = {}, {}
+    for name, raw in grid.text.items():
+        try:
+            if grid.values is None:
+                columns[name] = cells.convert(raw, options.spelling(name), file_mark)
+            else:
+                columns[name] = file_workbook.convert(raw, grid.values[name], options.spelling(name))
+        except Doubt as doubt:
+            columns[name], doubts[name] = cells.tidy(raw), doubt
+    table = pd.DataFrame(columns)
+    file_layout.refuse_totals(grid.text, table)
+    _refuse_doubts(table, doubts, strict)
+    for name in table if strict else []:
+        if table[name].dtype == "str" and (problem := cells.disguise(table[name], *SPOILT_FOR_THE_READER)):
+            raise ValueError(f"{problem} To keep the column as text, give strict=False.")
     return table
+
+
+def _refuse_doubts(table: pd.DataFrame, doubts: dict[str, Doubt], strict: bool) -> None:
+    """A doubt can wait only if a model would not take the column for a factor."""
+    for name, doubt in doubts.items():
+        if strict or not cells.disguise(table[name], *SPOILT_FOR_A_MODEL):
+            raise doubt

@@ -16,7 +16,8 @@ PRIORS = {
     name: getattr(priors, name)
     for name in ("Normal", "HalfNormal", "HalfStudentT", "Gamma", "Exponential", "LogNormal")
 }
-MODEL = ("family", "trials", "event", "weights", "missing")
+READ = ("sheet", "sep", "decimal", "thousands", "date_format", "century", "encoding")
+MODEL = ("family", "trials", "event", "weights", "weight_kind", "missing")
 SAMPLE = ("draws", "warmup", "chains", "threads")
 APPROXIMATE = ("tolerance", "max_iterations", "threads", "accelerate", "linear_response", "batch_size", "step")
 
@@ -50,7 +51,7 @@ def _only(entry: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def build(entry: dict[str, Any], data: Path) -> Model:
-    table = read_table(data, sheet=entry.get("sheet"), strict=False)
+    table = read_table(data, strict=False, **_only(entry, READ))
     return Model(entry["formula"], table, prior=parse_prior(entry.get("prior")), **_only(entry, MODEL))
 
 
