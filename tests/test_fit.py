@@ -298,7 +298,7 @@ def test_other_files_and_failed_saves(trial, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="not a saved polyaglm fit"):
         pg.load(path)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("xarray.Dataset.to_netcdf", lambda self, to, **_: (to.write_text("half"), 1 / 0))
+        patch.setattr("xarray.Dataset.to_netcdf", lambda self, to, **_: (to.write(b"half"), 1 / 0))
         fit.save(path)
     assert path.read_text() == "precious" and len(list(tmp_path.iterdir())) == 1
     fit.save(path)

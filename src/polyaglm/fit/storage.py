@@ -1,7 +1,11 @@
 """A fit as one netCDF file: arrays, and a JSON description. docs/format.md describes it."""
 
+import hashlib
+import io
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
 
 FORMAT_VERSION = 1
+DIGEST = "polyaglm_sha256"  # the attribute that holds the checksum of the variables
 ENCODERS: dict[str, Any] = {"table": TableEncoder, "array": ArrayEncoder, "process": ProcessEncoder}
 
 
@@ -40,18 +45,86 @@ def _unpack(value: Any, arrays: Any) -> Any:
     if isinstance(value, list):
         return [_unpack(each, arrays) for each in value]
     if isinstance(value, dict) and "array" in value:
-        return np.asarray(arrays[value["array"]].values, dtype=float)
+        return np.asarray(arrays[value["array"]], dtype=float)
     return {key: _unpack(each, arrays) for key, each in value["pairs"]} if isinstance(value, dict) else value
 
 
-def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
+def _digest(variables: dict[str, Any]) -> bytes:
+    """SHA-256, in hexadecimal, of each variable's name, shape and values."""
+    digest = hashlib.sha256()
+    for name, values in sorted(variables.items()):
+        digest.update(f"{name} {list(values.shape)}\n".encode())
+        digest.update(np.ascontiguousarray(values, "<f8").ravel().data)
+    return digest.hexdigest().encode()
+
+
+def _dimensions(name: str, count: int) -> list[str]:
+    if name == "description":
+        return ["description_byte"]
+    return ["chain", "draw", f"{name}_0"] if name in ("x", "theta", "omega") else [f"{name}_{j}" for j in range(count)]
+
+
+def _write(variables: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """The file is built in memory, because HDF5 crashes the interpreter after a write of its own has failed."""
     from importlib.metadata import version
 
+    import h5py
     import xarray as xr
 
+    attributes = {"polyaglm_format": FORMAT_VERSION, "polyaglm_version": version("polyaglm")}
+    labelled = {name: (_dimensions(name, values.ndim), values) for name, values in variables.items()}
+    image = io.BytesIO()
+    xr.Dataset(labelled, attrs=attributes).to_netcdf(image, engine="h5netcdf")
+    with h5py.File(image, "r+") as stored:
+        stored.attrs[DIGEST] = np.bytes_(_digest(variables))  # xarray would give it a variable length: see `_read`
+    try:
+        with atomic(path) as temporary:
+            temporary.write_bytes(image.getbuffer())
+    except OSError as error:
+        message = f"Could not write {path}: {error.strerror}. The fit is unharmed, and can be saved elsewhere."
+        raise OSError(error.errno, message) from None
+
+
+@contextmanager
+def _refusing_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{file.name} is not a saved polyaglm fit, or is damaged: {error!r}") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """The description with its arrays in place, once they match the checksum.
+
+    It uses h5py and touches nothing of variable length, as netCDF's readers would. HDF5 keeps such values in a heap
+    that it does not check, and loops for ever if that is damaged.
+    """
+    import h5py
+
+    with _refusing_damage(file):
+        stored = h5py.File(file, "r")
+    with stored:
+        with _refusing_damage(file):
+            found = int(np.asarray(stored.attrs["polyaglm_format"]).item())
+            datasets = {name: stored[name] for name in stored if not stored[name].is_scale}
+        if found > FORMAT_VERSION:
+            raise ValueError(f"{file.name} has format version {found}, from a later polyaglm. Upgrade to open it.")
+        check_room(sum(each.size for each in datasets.values()), "The stored draws", "Open it with more memory.")
+        with _refusing_damage(file):
+            variables = {name: each[()] for name, each in datasets.items()}
+            content = _unpack(json.loads(variables["description"].tobytes()), variables)
+            digest = stored.attrs.get(DIGEST)
+            checksummed = digest is not None or "checksummed" in content
+    if checksummed and digest != _digest(variables):
+        raise ValueError(f"{file.name} is damaged: it does not match its checksum. Restore a copy, or fit again.")
+    return content
+
+
+def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     spec, arrays = fit.spec, {}  # type: ignore[var-annotated]
     kind = next(name for name, each in ENCODERS.items() if isinstance(spec.encoder, each))
     content = {
+        "checksummed": True,  # so that a file which loses its checksum cannot pass for one that never had any
         "x": fit.x,
         "theta": fit.theta,
         "omega": fit.omega,
@@ -61,41 +134,19 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         | {"encoder": [kind, spec.encoder.state()], "response": asdict(spec.response), "notes": fit.notes},
     }
     text = json.dumps(_pack(content, "", arrays))
-    variables = {"description": (["description_byte"], np.frombuffer(text.encode(), np.uint8))}
-    for name, values in arrays.items():
-        drawn = name in ("x", "theta", "omega")
-        variables[name] = (
-            ["chain", "draw", f"{name}_0"] if drawn else [f"{name}_{j}" for j in range(values.ndim)],
-            values,
-        )
-    attributes = {"polyaglm_format": FORMAT_VERSION, "polyaglm_version": version("polyaglm")}
-    with atomic(path) as temporary:
-        xr.Dataset(variables, attrs=attributes).to_netcdf(temporary, engine="h5netcdf")
+    _write({"description": np.frombuffer(text.encode(), np.uint8)} | arrays, path)
 
 
 def load(path: str | os.PathLike[str], model: Any = None) -> "Fit":
     """Open a saved fit. The file holds no training rows: for LOO and the like, also pass the `model` that made it."""
-    import xarray as xr
-
     from polyaglm.fit.fit import Fit
 
     file = Path(path).expanduser().resolve(strict=True)
-    try:
-        with xr.open_dataset(file, engine="h5netcdf", decode_cf=False, phony_dims="sort") as stored:
-            found = int(stored.attrs["polyaglm_format"])
-            check_room(stored.nbytes / 8, "The stored draws", "Open it on a larger machine.")
-            if found <= FORMAT_VERSION:
-                content = _unpack(json.loads(stored["description"].values.tobytes()), stored)
-                kind, state = content["spec"]["encoder"]
-                parts = {"encoder": ENCODERS[kind](**state), "response": Response(**content["spec"]["response"])}
-                spec, gaussian = (
-                    Spec(**content["spec"] | parts),
-                    content["gaussian"] and Gaussian(**content["gaussian"]),
-                )
-    except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise ValueError(f"{file.name} is not a saved polyaglm fit, or is damaged: {error!r}") from None
-    if found > FORMAT_VERSION:
-        raise ValueError(f"{file.name} has format version {found}, from a later polyaglm. Upgrade to open it.")
+    content = _read(file)
+    with _refusing_damage(file):
+        kind, state = content["spec"]["encoder"]
+        parts = {"encoder": ENCODERS[kind](**state), "response": Response(**content["spec"]["response"])}
+        spec, gaussian = Spec(**content["spec"] | parts), content["gaussian"] and Gaussian(**content["gaussian"])
     training, checksum = model and model.training, content["info"].get("checksum")
     if training and checksum not in (None, training.checksum()):
         raise ValueError(f"{file.name} was not fitted from this model: the responses differ.")

@@ -15,6 +15,8 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     temporary = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     try:
         yield temporary
+        with temporary.open("r+b") as written:
+            os.fsync(written.fileno())  # some file systems report a full disk only now
         if target.is_file():
             temporary.chmod(target.stat().st_mode)
         temporary.replace(target)
