@@ -167,7 +167,6 @@ def test_a_cell_with_two_readings_waits_for_the_users_word(cells, sep, options, 
         pg.Model("y ~ x", lenient)
 
 
-@pytest.mark.xfail(strict=True, reason="columns.numbers parses text without asking cells.disguise")
 def test_a_doubtful_column_is_refused_inside_a_function_too(tmp_path):
     with pytest.raises(ValueError, match="decimals or thousands"):
         pg.Model("y ~ log(x)", read(tmp_path, column(["1.250", "980", "2.500"]), strict=False))

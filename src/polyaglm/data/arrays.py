@@ -39,13 +39,9 @@ def as_matrix(X: Any) -> Any:
 
 def upright(X: Any) -> Any:
     """A vector as a matrix of one column, with its index if it has one. Anything else as it is."""
-    return (
-        X
-        if frames.is_frame(X) or np.ndim(X) != 1
-        else X.to_frame(0)
-        if isinstance(X, pd.Series)
-        else np.asarray(X)[:, None]
-    )
+    if frames.is_frame(X) or np.ndim(X) != 1:
+        return X
+    return X.to_frame(0) if isinstance(X, pd.Series) else np.asarray(X)[:, None]
 
 
 def labels_of(X: Any) -> list[str] | None:

@@ -73,8 +73,11 @@ def _durations(labels: pd.Series) -> pd.Series:
 
 
 def _numerals(labels: pd.Series) -> pd.Series:
-    values = pd.to_numeric(labels.astype(str), errors="coerce")
+    values = pd.to_numeric(text := labels.astype(str), errors="coerce")
     refuse(values.isna().to_numpy(), labels, "Numbers are needed")
+    pointed = text.str.contains(".", regex=False).to_numpy(bool)
+    if text[pointed].str.fullmatch(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*").all():
+        refuse(pointed, labels, "Numbers are needed, not text whose point may mark decimals or thousands")
     return values
 
 
