@@ -212,10 +212,7 @@ def test_the_draws_from_strips_are_those_of_plain_rejection(c):
     assert_draws_are(x[up * area < tilted(x, c) * reach], c)
 
 
-UNDERFLOW = pytest.mark.xfail(strict=True, reason="exp(−1/(8x)) underflows, and what misses the squeeze is rejected")
-
-
-@pytest.mark.parametrize("c", [16.0, 40.0, 2000.0, pytest.param(3000.0, marks=UNDERFLOW)])
+@pytest.mark.parametrize("c", [16.0, 40.0, 2000.0, 3000.0])
 def test_the_draws_beyond_the_table_are_those_of_plain_rejection(c):
     x, up = inverse_gaussian_proposals(stream.new_stream(1), c, 200_000)
     product = np.prod([-np.expm1(-n / x) for n in range(1, 20)], axis=0) ** 3

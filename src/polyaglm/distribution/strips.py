@@ -103,8 +103,8 @@ def _draw_beyond_table(stream: Stream, c: float) -> float:
         u = uniform(stream)
         if x < SQUEEZE_END and u < SQUEEZE_CHANCE:
             return x
-        exponent, square, _ = _first_form(x)
-        if u * math.exp(exponent) < tilted_density(x, 0.0) * math.sqrt(square):
+        exponent, square, q = _first_form(x)  # below the switch, exp(exponent) may underflow
+        if u < (_cubed_product(q) if x <= SWITCH else tilted_density(x, 0.0) * math.sqrt(square) / math.exp(exponent)):
             return x
 
 
