@@ -35,7 +35,7 @@ def fit(request, trial):
 
 def test_tables_have_their_documented_shape(fit, trial):
     summary, chains = fit.summary(), ["mcse", "ess_bulk", "ess_tail", "r_hat"] * (fit.elbo is None)
-    assert list(summary) == list(fit.group_effects()) == ["mean", "sd", "lower", "upper", *chains]
+    assert list(summary) == list(fit.group_effects()) == ["mean", "sd", "lower", "upper", *chains, "median"]
     assert list(fit.draws()) == list(summary.index) and fit.draws().index.names == ["chain", "draw"]
     np.testing.assert_allclose(fit.draws().mean(), summary["mean"], atol=1e-9)
     np.testing.assert_allclose(fit.draws().std(), summary["sd"], rtol=0.07)

@@ -104,12 +104,16 @@ def test_bad_input_is_named(formula, change, options, message, trial):
 @pytest.mark.parametrize(
     "right",
     ["age * site", "0 + site + age", "site:age", "site / treated", "(age + site + years) ** 2", "site:centre - 1",
-     "bs(age, df=5) + site", "0 + cr(age, df=3):site", "poly(age, 3)", "scale(age) + np.log(years) + I(age ** 2)"],
+     "bs(age, df=5) + site", "0 + cr(age, df=3):site", "poly(age, 3)", "0 + site * centre * age",
+     "site * (age + I(age ** 2)) * years", "0 + site:poly(years, 3, raw=True) + site", "centre %in% site",
+     "age + years + I(age * years) + np.square(age):site", "age * site - site",
+     "scale(age) + np.log(years) + I(age ** 2)"],
 )  # fmt: skip
 def test_the_design_is_formulaics(right, trial):
     expected, model = formulaic.model_matrix(right, trial, context={}), pg.Model(f"y ~ {right}", trial)
-    assert model.spec.encoder.names == list(expected.columns)
-    assert_same(model.spec.encoder.encode(trial).columns.T, expected, 1e-10)
+    fit = model.approximate("cavi", seed=0)
+    assert list(fit.summary().index) == list(expected.columns) or "raw=True" in right  # which formulaic numbers from 0
+    assert_same(fit.predict(trial, kind="link")["mean"], expected @ fit.summary()["mean"], 1e-10)
 
 
 def test_parameter_names_and_reference_levels(trial):
@@ -184,7 +188,7 @@ def test_priors_on_positive_parameters(prior, mean, trial):
 def test_a_fixed_coefficient_is_an_offset(intercept, trial):
     fixed = cavi("y ~ age + years", trial, prior={"years": 0.5} | intercept)
     offset = cavi("y ~ age + offset(0.5 * years)", trial, prior=intercept)
-    assert fixed.summary().loc["years"].tolist() == [0.5, 0, 0.5, 0.5]
+    assert fixed.summary().loc["years"].tolist() == [0.5, 0, 0.5, 0.5, 0.5]
     assert_same(fixed.predict(trial), offset.predict(trial))
 
 

@@ -65,12 +65,9 @@ class LogisticClassifier(_Classifier):
         if not self.fit_intercept:
             return X
         ones = np.ones((X.shape[0], 1))
-        X = X.toarray() if sparse.issparse(X) and self.origin_.any() else X
-        return sparse.hstack([ones, X], format="csr") if sparse.issparse(X) else np.hstack([ones, X - self.origin_])
+        return sparse.hstack([ones, X], format="csr") if sparse.issparse(X) else np.hstack([ones, X])
 
     def _model(self, X: Any, y: Any, family: str) -> BaseModel:
-        centre = self.prior is None and not sparse.issparse(X)  # the default intercept prior is at the mean
-        self.origin_ = X.mean(axis=0) if centre else np.zeros(X.shape[1])
         return Model.from_arrays(self._inputs(X), y, family, prior=self.prior)
 
 

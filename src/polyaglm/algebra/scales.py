@@ -94,6 +94,15 @@ def roots(theta: Floats, k: int, out: Floats) -> float:
     return value
 
 
+def unconstrained(root: Floats) -> Floats:
+    """A term's part of θ, (S, ·), from any roots (S, k, k) of its covariance. It undoes `roots`."""
+    upper = np.linalg.qr(root.transpose(0, 2, 1), mode="r")
+    lower = (upper * np.sign(np.einsum("sii->si", upper))[:, :, None]).transpose(0, 2, 1)
+    rest = np.sqrt(np.cumsum(lower[:, :, ::-1] ** 2, axis=2)[:, :, ::-1])  # the length of each row from a column on
+    i, j = np.tril_indices(root.shape[1], -1)
+    return np.hstack([np.log(rest[:, :, 0]), np.arcsinh(lower[:, i, j] / rest[:, i, j + 1])])
+
+
 @jit(inner=True)
 def log_group_prior(theta: Floats, priors: Floats, k: int, out: Floats) -> float:
     """Each sd's own prior, times Huang and Wand's prior of the correlations given the sds. Leaves `roots` in `out`."""

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from polyaglm.data import columns, frames
 from polyaglm.data.columns import LARGEST
-from polyaglm.data.rows import GroupTerm, Rows
+from polyaglm.data.rows import Basis, FixedTerm, GroupTerm, Rows, after_summing
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.limits import MOST_COLUMNS, check_room
 from polyaglm.runtime.threads import spans, thread_map
@@ -95,16 +95,43 @@ def transposed(matrix: Any) -> Floats:
 
 
 class ArrayEncoder:
-    def __init__(self, width: int, is_sparse: bool, has_offset: bool, labels: list[str] | None = None) -> None:
-        """`labels` are the training table's column names, by which a new table's columns are found."""
-        self.labels = labels
-        self.width, self.is_sparse, self.has_offset = width, is_sparse, has_offset
-        names = [f"x{j}" for j in range(width)]
-        self.names, self.sparse_names = ([], names) if is_sparse else (names, [])
+    def __init__(
+        self,
+        width: int,
+        is_sparse: bool,
+        has_offset: bool,
+        labels: list[str] | None = None,
+        dense: list[int] | None = None,
+        ones: list[int] | None = None,
+    ) -> None:
+        """labels: the training table's column names, by which a new table's columns are found.
+        dense: the columns of a sparse matrix that are made dense, so that they can be centred.
+        ones: dummies that add up to 1. The first is replaced by their sum, which serves as the intercept.
+        """
+        self._state = {name: value for name, value in locals().items() if name != "self"}
+        self.width, self.is_sparse, self.has_offset, self.labels, self.ones = width, is_sparse, has_offset, labels, ones
+        self._dense = np.array(dense or [], dtype=int) if is_sparse else np.arange(width)
+        self._sparse = np.setdiff1d(np.arange(width), self._dense) if is_sparse else self._dense[:0]
+        self.names, self.sparse_names = ([f"x{j}" for j in each.tolist()] for each in (self._dense, self._sparse))
+        self.terms: list[FixedTerm] = []
         self.groups: list[GroupTerm] = []
+        self.basis: Basis | None = None
+        if dense or ones:
+            names = [f"x{j}" for j in range(width)]
+            summed = after_summing(None, names, ones or [0]).matrix()
+            self.basis = Basis.of(names, summed[:, np.r_[self._dense, self._sparse]])
 
     def state(self) -> dict[str, Any]:
-        return {"width": self.width, "is_sparse": self.is_sparse, "has_offset": self.has_offset, "labels": self.labels}
+        return self._state
+
+    def matrix(self, rows: Rows) -> Any:
+        """The user's X again, (n, p)."""
+        working = rows.take(slice(None)).columns.T
+        if rows.sparse is not None:
+            working = sparse.hstack([working, rows.sparse], format="csr")[
+                :, np.argsort(np.r_[self._dense, self._sparse])
+            ]
+        return working if not self.ones else working @ after_summing(None, [""] * self.width, self.ones, -1).matrix()
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
         columns.check_alignment("offset", offset, new)
@@ -116,10 +143,16 @@ class ArrayEncoder:
             raise ValueError("The model has an offset: pass the new rows' as `offset`, or offset=0.")
         offsets = np.zeros(n) if offset is None else columns.numbers(vector(offset, "offset", n)).copy()
         if not self.is_sparse:
-            return Rows(transposed(matrix), offsets)
+            dense = transposed(matrix)
+            if self.ones:
+                dense[self.ones[0]] = dense[self.ones].sum(axis=0)
+            return Rows(dense, offsets)
         matrix = sparse.csr_array(matrix, dtype=float, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         for at in np.flatnonzero(~(np.abs(matrix.data) < LARGEST))[:1]:
             raise _bad_entry(int(np.searchsorted(matrix.indptr, at, "right")) - 1, matrix.indices[at], matrix.data[at])
-        return Rows(np.empty((0, n)), offsets, matrix)
+        if self.basis is None:
+            return Rows(np.empty((0, n)), offsets, matrix)
+        working, count = matrix @ self.basis.matrix(), len(self._dense)
+        return Rows(transposed(working[:, :count]), offsets, working[:, count:] if count < p else None)

@@ -157,7 +157,8 @@ class Expression:
                 sides = node.left, node.comparators[0]
                 if any(isinstance(getattr(each, "op", None), (ast.BitAnd, ast.BitOr)) for each in sides):
                     raise ValueError(f"In {self.name}, & and | bind before a comparison. Put each one in brackets.")
-                comparisons.check(*(self._side(each, table) for each in sides), type(node.ops[0]) in _ORDERINGS)
+                left, right = (self._side(each, table) for each in sides)
+                comparisons.check(left, right, type(node.ops[0]) in _ORDERINGS)
 
     def monomials(self) -> list[list[str]] | None:
         """For each column, the expressions that it multiplies: I(x ** 2 * log(z)) gives [[x, x, log(z)]].

@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 
 from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.arrays import ArrayEncoder, upright
-from polyaglm.data.rows import GroupTerm, Rows
+from polyaglm.data.rows import Basis, FixedTerm, GroupTerm, Rows
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.threads import spans, thread_map
 
@@ -108,6 +108,8 @@ class ProcessEncoder:
         self.intercept, self.inputs = intercept, ArrayEncoder(len(origin), False, has_offset, labels)
         self.names = ["Intercept"] * intercept + [f"u{j}" for j in range(len(root))]
         self.sparse_names: list[str] = []
+        self.basis: Basis | None = None
+        self.terms: list[FixedTerm] = []
         self.groups: list[GroupTerm] = []
 
     def state(self) -> dict[str, Any]:

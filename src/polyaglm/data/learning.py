@@ -1,11 +1,17 @@
 """Learning from the training rows how a formula's terms are to be encoded."""
 
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
 import pandas as pd
 
 from polyaglm.data import cells, columns, labels
+from polyaglm.data.basis import working_columns
 from polyaglm.data.expressions import Expression, Survey, learn_transforms
 from polyaglm.data.formula import Formula, Term, Varying, full_rank
 from polyaglm.data.products import Coding, Product
+from polyaglm.data.rows import Basis
 from polyaglm.data.tables import GroupCoding, TableEncoder
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_COLUMNS
@@ -14,8 +20,15 @@ from polyaglm.runtime.messages import check_known
 MOST_PLAIN_LEVELS, MOST_DISTINCT = 100, 0.8  # text with more levels, and in more of its rows, is an identifier
 
 
+class Given(NamedTuple):
+    """The parameters that have the user's own priors. Those stay in the user's units."""
+
+    names: Collection[str] = ()
+    all_fixed: bool = False
+
+
 def learn_encoder(
-    formula: Formula, table: pd.DataFrame, frequency: Floats, rows: int, survey: Survey | None = None
+    formula: Formula, table: pd.DataFrame, frequency: Floats, given: Given, rows: int, survey: Survey | None = None
 ) -> TableEncoder:
     """table, frequency: the training rows, and the observations that each stands for.
 
@@ -29,10 +42,14 @@ def learn_encoder(
     coding = _coding(formula, expressions, table, rows)
     fixed = _products(formula.fixed, coding)
     varying = [each for term in formula.groups for each in _group_codings(term, coding, table)]
+    varying = [_centred(each, coding, table, frequency, given) for each in varying]
+    working = None if given.all_fixed else working_columns(fixed, coding, table, frequency, given.names, "Intercept")
+    changed: dict[str, Any] = working._asdict() if working else {}
+    fixed = changed.pop("products", fixed)
     varying.sort(key=lambda term: -len(term.levels))  # eliminating the largest factor first fills in least
     states = {text: expression.state for text, expression in expressions.items()}
     meanings = {name: labels.meaning_of(table[name]) for name in coding.variables(expressions)}
-    return TableEncoder(states, coding.levels, coding.parts, fixed, varying, formula.offsets, meanings)
+    return TableEncoder(states, coding.levels, coding.parts, fixed, varying, formula.offsets, meanings, **changed)
 
 
 def _coding(formula: Formula, expressions: dict[str, Expression], table: pd.DataFrame, rows: int) -> Coding:
@@ -82,3 +99,21 @@ def _group_codings(term: Varying, coding: Coding, table: pd.DataFrame) -> list[G
     if term.correlated:
         return [GroupCoding(effects, term.by, levels)]
     return [GroupCoding([each], term.by, levels, j) for each in effects for j in range(coding.width([each]))]
+
+
+def _centred(group: GroupCoding, coding: Coding, table: pd.DataFrame, frequency: Floats, given: Given) -> GroupCoding:
+    """A correlated term in working columns, with its intercept at their mean. One with no intercept stays as it is."""
+    names = coding.names(group.effects, "1")
+    if group.only is not None or len(names) == 1 or any(map(coding.is_sparse, group.effects)):
+        return group
+    by = ":".join(coding.expressions[text].name for text in group.by)
+    held = [name for name in names if f"sd({name}|{by})" in given.names]
+    working = working_columns(group.effects, coding, table, frequency, held, "1")
+    products, centres = (working.products, working.centres) if working else (group.effects, {})
+    if products[0] or "1" in held:
+        return group
+    means = np.average(coding.dense(products, centres, table), axis=1, weights=frequency) * (np.arange(len(names)) > 0)
+    matrix = np.eye(len(names))
+    matrix[0] -= means
+    basis = Basis.of(names, working.basis.matrix() @ matrix if working else matrix)
+    return group._replace(effects=products, centres=centres, means=means, names=working and working.names, basis=basis)

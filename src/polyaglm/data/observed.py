@@ -13,8 +13,9 @@ from polyaglm.data.expressions import Expression
 from polyaglm.data.formula import parse
 from polyaglm.data.response import CLASS_FAMILIES, Outcome, Response, learn_response
 from polyaglm.data.rows import Encoder, Rows
-from polyaglm.runtime.jit import Indices
-from polyaglm.runtime.messages import check_known
+from polyaglm.data.weights import Counting, check_kind, kish_sums, read_weights, weight_scale
+from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.runtime.messages import check_known, listing
 
 UNWEIGHTED = "with no trials or weight"
 NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing a value or has no trials or weight."
@@ -23,7 +24,7 @@ NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing 
 def _observe(
     y: pd.Series | pd.DataFrame,
     trials: pd.Series | None,
-    weights: pd.Series | None,
+    weights: Floats | None,
     response: Response,
     relearn: Callable[[Any], Response] | None,
 ) -> tuple[Response, Outcome, Indices | None]:
@@ -39,7 +40,7 @@ def _observe(
         raise ValueError(NO_ROWS)
     if relearn and response.classes:  # a class may have gone with those rows
         response = relearn(y.iloc[used])
-        return response, response.encode(y.iloc[used], None, pd.Series(outcome.weights[used])), used
+        return response, response.encode(y.iloc[used], None, outcome.weights[used]), used
     return response, outcome.take(used), used
 
 
@@ -50,20 +51,61 @@ def _stated(trials: Any) -> str | float | None:
     return float(trials) if np.ndim(trials) == 0 else "trials"
 
 
+def _scaled(outcome: Outcome, weight_kind: str | None) -> Outcome:
+    """With survey weights scaled, if these are all the rows."""
+    if weight_kind != "survey":
+        return outcome
+    return outcome.weighted_by(weight_scale(weight_kind, kish_sums(outcome.trials, outcome.weights)))
+
+
+def _column_holding(values: Any, data: Any) -> str | None:
+    """The name of a column of `data` that holds just these values, as when they are given as `data.n`."""
+    given, table = vector(values, "", len(values)), frames.as_table(data)
+    for name, column in sorted(table.items(), key=lambda item: item[0] != getattr(values, "name", None)):
+        if (
+            isinstance(name, str)
+            and columns.kind(column) == "number"
+            and np.array_equal(column.to_numpy(float, na_value=np.nan), given)
+        ):
+            return name
+    return None
+
+
 class TableData:
     """The columns that a formula and its options name."""
 
     def __init__(
-        self, formula: str, data: Any, family: str, trials: Any, event: Any, weights: Any, missing: str
+        self,
+        formula: str,
+        data: Any,
+        family: str,
+        trials: Any,
+        event: Any,
+        weights: Any,
+        missing: str,
+        weight_kind: str | None,
     ) -> None:
+        check_kind(weight_kind, weights)
+        self.weight_kind = weight_kind
         check_known("value of `missing`", missing, ["raise", "drop"])
         self.text, self.family, self.event, self.drop = formula, family, event, missing == "drop"
         self.given = {name: value for name, value in (("trials", trials), ("weights", weights)) if value is not None}
         named = [each for each in self.given.values() if isinstance(each, str)]
         self.formula = parse(formula, frames.column_names(data), named)
         self.y = Expression(self.formula.response)
-        used = (name for text in self.formula.expressions() for name in Expression(text).variables)
+        used = [name for text in self.formula.expressions() for name in Expression(text).variables]
         self.names = list(dict.fromkeys([*self.y.variables, *named, *used]))
+        both = [name for name in self.y.variables if name in used and len(self.y.variables) == 1]
+        self.notes = (
+            [f"The response {listing(both)} is also among the predictors, so it predicts itself."] if both else []
+        )
+
+    def counting(self, data: Any) -> Counting:
+        varied = {key: each for key, each in self.given.items() if np.ndim(each) and np.ptp(np.asarray(each, float))}
+        found = {key: _column_holding(each, data) for key, each in varied.items()}
+        found |= {key: each for key, each in self.given.items() if isinstance(each, str)}
+        flags = None in found.values(), self.weight_kind == "survey"
+        return Counting(found.get("trials"), found.get("weights"), *flags, self.names if self.drop else [])
 
     def complete(self, data: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
         """The columns used, the trials and weights, and how many rows were dropped for a missing value."""
@@ -87,7 +129,7 @@ class TableData:
     ) -> tuple[pd.DataFrame, Response, Outcome, dict[str, int]]:
         """The rows used, the response, its values, and the numbers of rows left out by reason.
 
-        A partition of a larger table is given its `response`, and may end up empty.
+        A partition of a larger table is given its `response`, may end up empty, and keeps its weights unscaled.
         """
         table, extras, dropped = self.complete(data)
         if response is None:
@@ -98,7 +140,7 @@ class TableData:
         learned, outcome, used = _observe(
             y,
             extras.get("trials"),
-            extras.get("weights"),
+            read_weights(extras["weights"], self.weight_kind) if "weights" in extras else None,
             response or self.response(y),
             None if response else self.response,
         )
@@ -106,12 +148,18 @@ class TableData:
         if used is not None:
             left_out[UNWEIGHTED] = len(table) - len(used)
             table = table.iloc[used]
+        outcome = outcome if response else _scaled(outcome, self.weight_kind)
         return table, learned, outcome, {reason: count for reason, count in left_out.items() if count}
 
 
 class ArrayData:
-    def __init__(self, family: str, event: Any) -> None:
-        self.family, self.event = family, event
+    def __init__(self, family: str, event: Any, weights: Any, weight_kind: str | None) -> None:
+        check_kind(weight_kind, weights)
+        self.family, self.event, self.weight_kind = family, event, weight_kind
+
+    def counting(self, varied: bool) -> Counting:
+        """`varied` says whether the rows stand for different numbers of observations."""
+        return Counting(apart=varied, survey=self.weight_kind == "survey")
 
     def values(self, n: int, y: Any) -> pd.Series | pd.DataFrame:
         if np.ndim(y) == 2 and len(y) == n and np.shape(y)[1] > 1 and self.family in CLASS_FAMILIES:
@@ -133,10 +181,10 @@ class ArrayData:
         values = self.values(n, y)
         learned = response or self.response(values, trials)
         sizes = None if trials is None else vector(trials, "trials", n)
-        frequencies = None if weights is None else vector(weights, "weights", n)
+        frequencies = None if weights is None else read_weights(vector(weights, "weights", n), self.weight_kind)
         relearn = None if response else partial(self.response, trials=trials)
         learned, outcome, used = _observe(values, sizes, frequencies, learned, relearn)
-        rows = encoder.encode(X, offset)
+        rows, outcome = encoder.encode(X, offset), outcome if response else _scaled(outcome, self.weight_kind)
         if used is None:
             return rows, learned, outcome, {}
         return rows.take(used), learned, outcome, {UNWEIGHTED: n - len(used)}

@@ -29,6 +29,14 @@ class Outcome(NamedTuple):
     def take(self, rows: Any) -> "Outcome":
         return Outcome(*take_rows(self, rows))
 
+    def weighted_by(self, factor: float) -> "Outcome":
+        return self if factor == 1 else self._replace(weights=self.weights * factor)
+
+    @property
+    def varied(self) -> bool:
+        """Whether the rows stand for different numbers of observations."""
+        return any(each.size and each.min() < each.max() for each in (self.trials, self.weights))
+
     @property
     def frequency(self) -> Floats:
         return self.trials * self.weights
@@ -59,12 +67,10 @@ class Response:
             f"events: {self.name} out of {self.trials}" if self.event is None else f"event: {self.name} = {self.event}"
         )
 
-    def encode(self, y: pd.Series | pd.DataFrame, trials: pd.Series | None, weights: pd.Series | None) -> Outcome:
+    def encode(self, y: pd.Series | pd.DataFrame, trials: pd.Series | None, weights: Floats | None) -> Outcome:
         """`y` is a column, or for classes perhaps a column of counts for each."""
         ones = np.ones(len(y))
-        frequencies = ones if weights is None else columns.numbers(weights).copy()
-        if weights is not None:
-            columns.refuse(frequencies < 0, weights, "Weights cannot be negative")
+        frequencies = ones if weights is None else weights
         if isinstance(y, pd.DataFrame):
             table = np.array([columns.counts(column, "Counts") for _, column in y.items()])
             return Outcome(table[1:], table.sum(axis=0), frequencies)

@@ -4,15 +4,56 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from polyaglm.algebra.repeats import repeats
 from polyaglm.runtime.jit import Floats, Indices
 
 
+class Basis(NamedTuple):
+    """The user's coefficients, called `names`, are a sparse matrix times those of the working columns."""
+
+    names: list[str]
+    row: Indices
+    column: Indices
+    value: Floats
+
+    @classmethod
+    def of(cls, names: list[str], matrix: Any) -> "Basis":
+        entries = sparse.coo_array(matrix)
+        return cls(names, entries.row, entries.col, entries.data)
+
+    def matrix(self) -> Any:
+        places = np.asarray(self.row, dtype=int), np.asarray(self.column, dtype=int)
+        return sparse.csr_array((self.value, places), (len(self.names),) * 2)
+
+
+def after_summing(basis: Basis | None, names: list[str], ones: list[int], sign: float = 1) -> Basis:
+    """The basis once the first of the working columns `ones` is replaced by their sum.
+
+    `names` serve if there was no basis. A `sign` of −1 undoes the change.
+    """
+    spread = sparse.coo_array(
+        (np.full(len(ones) - 1, sign), (ones[1:], [ones[0]] * (len(ones) - 1))), (len(names),) * 2
+    )
+    change = sparse.eye_array(len(names)) + spread
+    return Basis.of(names, change) if basis is None else Basis.of(basis.names, basis.matrix() @ change)
+
+
+class FixedTerm(NamedTuple):
+    """What the default prior needs to know of a formula's term."""
+
+    span: range  # its places among the dense and then the sparse columns
+    variables: frozenset[str]
+    numbers: list[int] | None  # the places of the numbers that it multiplies, if each has one column of its own
+
+
 class GroupTerm(NamedTuple):
     name: str
-    effects: list[str]  # "1" for the intercept
+    effects: list[str]  # as the user wrote them; "1" for the intercept
     levels: list[str]
+    columns: list[str]  # the working columns' names
+    basis: Floats  # (k, k): the user's effects are this times those of the working columns
 
 
 class GroupRows(NamedTuple):
@@ -34,7 +75,7 @@ class Rows:
         return len(self.offset)
 
     def take(self, rows: Any) -> "Rows":
-        """Some rows, in the user's units."""
+        """Some rows, with `centre` added back."""
         return Rows(
             np.add(self.columns[:, rows], 0.0 if self.centre is None else self.centre[:, None], order="C"),
             self.offset[rows],
@@ -55,10 +96,12 @@ class Rows:
 
 
 class Encoder(Protocol):
-    """Turns a user's new data into `Rows`, just as it did the training data."""
+    """Turns a user's new data into `Rows` of working columns, just as it did the training data."""
 
     names: list[str]  # of the dense columns
     sparse_names: list[str]
+    basis: Basis | None  # None if the working columns are the user's own
+    terms: list[FixedTerm]
     groups: list[GroupTerm]
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows: ...

@@ -1,5 +1,6 @@
 """Encoding a table by a formula, with what `learning.learn_encoder` found in the training rows."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import pandas as pd
 from polyaglm.data import columns, frames, labels
 from polyaglm.data.columns import Meaning
 from polyaglm.data.expressions import Expression
-from polyaglm.data.products import Coding, Product
-from polyaglm.data.rows import GroupRows, GroupTerm, Rows
+from polyaglm.data.products import Centres, Coding, Product
+from polyaglm.data.rows import Basis, FixedTerm, GroupRows, GroupTerm, Rows, after_summing
 from polyaglm.runtime.jit import Floats
 
 
@@ -20,6 +21,10 @@ class GroupCoding(NamedTuple):
     by: list[str]  # the expressions whose crossing names a group
     levels: list[str]
     only: int | None = None  # in an uncorrelated term, the one column of `effects` that it takes
+    centres: Centres | None = None
+    means: Floats | None = None  # taken from the columns, so that the term's intercept is at their mean
+    names: list[str] | None = None  # of the working columns, where they are not the user's own
+    basis: Basis | None = None
 
 
 class TableEncoder:
@@ -32,12 +37,18 @@ class TableEncoder:
         varying: list[Any],
         offsets: list[str],
         meanings: dict[str, Any] | None = None,
+        centres: Centres | None = None,
+        names: list[str] | None = None,
+        basis: Any = None,
+        ones: list[int] | None = None,
     ) -> None:
         """The arguments are plain data, so that they can be saved.
 
         states, levels, parts: by expression, what it has learned, and the fields of `Coding`.
         fixed, varying, offsets: the fixed effects' products, each group term's `GroupCoding`, and the offsets.
         meanings: each column's `Meaning` in training.
+        centres, names, basis: the fields of `basis.Working`, if `fixed` are working products and not the user's own.
+        ones: dense columns that add up to 1. The first is replaced by their sum, which serves as the intercept.
         """
         self._state = {name: value for name, value in locals().items() if name != "self"}
         self.coding = coding = Coding({text: Expression(text, state) for text, state in states.items()}, levels, parts)
@@ -45,17 +56,36 @@ class TableEncoder:
         self._varying, self._offsets = [GroupCoding(*each) for each in varying], offsets
         self._dense = [each for each in fixed if not coding.is_sparse(each)]
         self._sparse = [each for each in fixed if coding.is_sparse(each)]
-        self.names, self.sparse_names = coding.names(self._dense, "Intercept"), coding.names(self._sparse, "")
-        self.intercept = bool(fixed) and not fixed[0]
+        names, width = names or coding.names(self._dense + self._sparse, "Intercept"), coding.width(self._dense)
+        self.names, self.sparse_names, self._centres, self._ones = names[:width], names[width:], centres or {}, ones
+        self.basis: Basis | None = basis and Basis(*basis)
+        self.basis = after_summing(self.basis, names, ones) if ones else self.basis
+        self.terms = self._fixed_terms()
         self.groups = [self._group_term(each) for each in self._varying]
 
     def state(self) -> dict[str, Any]:
         return self._state
 
+    def _fixed_terms(self) -> list[FixedTerm]:
+        products, coding = self._dense + self._sparse, self.coding
+        edges = np.cumsum([0, *(coding.width([each]) for each in products)]).tolist()
+        alone = {each[0][0]: at for each, at in zip(products, edges, strict=False) if len(each) == 1}
+        terms = []
+        for product, span in zip(products, pairwise(edges), strict=True):
+            numeric = [text for text, _ in product if text not in coding.levels]
+            known = product and all(text in alone and coding.parts[text] == [""] for text in numeric)
+            variables = frozenset(coding.variables(text for text, _ in product))
+            terms.append(FixedTerm(range(*span), variables, [alone[text] for text in numeric] if known else None))
+        return terms
+
     def _group_term(self, group: GroupCoding) -> GroupTerm:
         name = ":".join(self.coding.expressions[text].name for text in group.by)
-        effects = self.coding.names(group.effects, "1")
-        return GroupTerm(name, effects if group.only is None else [effects[group.only]], group.levels)
+        names = group.names or self.coding.names(group.effects, "1")
+        names = names if group.only is None else [names[group.only]]
+        if group.basis is None:
+            return GroupTerm(name, names, group.levels, names, np.eye(len(names)))
+        basis = Basis(*group.basis)
+        return GroupTerm(name, basis.names, group.levels, names, basis.matrix().toarray())
 
     def predictors(self) -> list[str]:
         """The columns behind the fixed effects."""
@@ -102,14 +132,18 @@ class TableEncoder:
 
     def rows(self, table: pd.DataFrame, grouped: bool = True) -> Rows:
         """Encode training rows, or those that have passed through `table`."""
-        sparse = self.coding.sparse(self._sparse, {}, table) if self._sparse else None
+        sparse = self.coding.sparse(self._sparse, self._centres, table) if self._sparse else None
         groups = [self._group_rows(each, table) for each in self._varying] if grouped else []
-        return Rows(self.coding.dense(self._dense, {}, table), self._offset(table), sparse, groups)
+        dense = self.coding.dense(self._dense, self._centres, table)
+        if self._ones:
+            dense[self._ones[0]] = dense[self._ones].sum(axis=0)
+        return Rows(dense, self._offset(table), sparse, groups)
 
     def _group_rows(self, group: GroupCoding, table: pd.DataFrame) -> GroupRows:
         factors = [self.coding.expressions[text].column(table) for text in group.by]
         codes, unseen = labels.codes(labels.crossed(factors, group.levels), group.levels)
-        values = self.coding.dense(group.effects, {}, table)
+        values = self.coding.dense(group.effects, group.centres or {}, table)
+        values -= 0 if group.means is None else group.means[:, None]
         return GroupRows(codes, values if group.only is None else values[[group.only]], unseen)
 
     def _offset(self, table: pd.DataFrame) -> Floats:

@@ -26,9 +26,8 @@ def to_arviz(fit: "Fit", pointwise: bool | None) -> xr.DataTree:
     levels = {}
     for g, term in enumerate(fit.spec.encoder.groups):
         levels[level := _safe(f"{term.name}_level")] = term.levels
-        for a, effect in enumerate(term.effects):
-            effects = fit.x[:, :, draws.edges[g] + a : draws.edges[g + 1] : len(term.effects)]
-            posterior[_safe(f"{effect}|{term.name}")] = ([*dims, level], effects)
+        for effect, effects in zip(term.effects, draws.effects(g).transpose(2, 0, 1), strict=True):
+            posterior[_safe(f"{effect}|{term.name}")] = ([*dims, level], effects.reshape(*shape, -1))
     groups = {"posterior": xr.Dataset(posterior, coords | levels)}
     if pointwise is None:
         pointwise = fit.training is not None and fit.spec.rows * len(draws.x) <= 5e7

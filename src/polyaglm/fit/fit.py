@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from polyaglm.data import columns
 from polyaglm.data.arrays import vector
@@ -15,6 +16,7 @@ from polyaglm.data.rows import Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
 from polyaglm.fit import storage
+from polyaglm.fit.conflict import DefaultPrior, prior_note
 from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, watched
 from polyaglm.fit.effects import MOST_LEVELS, Averager, new_averager
 from polyaglm.fit.loo import Loo, loo
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
     from polyaglm.fit.plots import Plots
 
 MISPLACED_OFFSET = "`offset` goes with new rows, for a model built from arrays."
+POISSON_LIKE = (
+    "The counts may vary no more than Poisson counts do, so the data put no upper bound on the dispersion. "
+    "It has no mean or sd to show: read its median and interval."
+)
 
 
 class Fit:
@@ -45,9 +51,10 @@ class Fit:
         gaussian: Gaussian | None = None,
         omega: Floats | None = None,
         training: Training | None = None,
+        default_prior: DefaultPrior | None = None,
     ) -> None:
         self.spec, self.x, self.theta, self.info = spec, x, theta, info
-        self.gaussian, self.omega, self.training = gaussian, omega, training
+        self.gaussian, self.omega, self.training, self._default_prior = gaussian, omega, training, default_prior
         self.elbo: float | None = info.get("elbo")
         self.elbo_trace = np.array(info.get("elbo_trace", []))
         self.converged: bool | None = info.get("converged")
@@ -72,16 +79,23 @@ class Fit:
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary()
-        return table.apply(lambda column: column.map(("{:.0f}" if column.name[:3] == "ess" else "{:#.4g}").format))
+        shown = table.apply(lambda column: column.map(("{:.0f}" if column.name[:3] == "ess" else "{:#.4g}").format))
+        return shown.mask(table.isna(), "")
 
     @cached_property
     def notes(self) -> list[str]:
-        """What the data cannot tell: constant or equal columns, no events, separation."""
-        known = any(PRIOR_DRIVES in each for each in self.spec.notes) or self.info["method"] == "prior"
-        note = None if known or self.training is None else separation_note(self.stacked, self.training)
-        if note:
+        """What the data cannot tell: collinear columns, separation, where the default prior decides, and the like."""
+        draws, found = self.stacked, []
+        if self.info["method"] != "prior" and not any(PRIOR_DRIVES in each for each in self.spec.notes):
+            note = None if self.training is None else separation_note(draws, self.training)
+            if note is None and self._default_prior is not None:
+                note = prior_note(self._default_prior, draws.thinned(4000).x[:, draws.fixed])
+            found += [note] if note else []
+        found += [POISSON_LIKE] if self.info["method"] != "prior" and draws.dispersion_unbounded else []
+        found = [note for note in found if note not in self.spec.notes]  # a loaded fit has them already
+        for note in found:
             notice(note)
-        return self.spec.notes + ([note] if note else [])
+        return self.spec.notes + found
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -120,28 +134,36 @@ class Fit:
         fixed = self.stacked.fixed
         if exponentiate:
             names, values = self.stacked.parameters()
-            values[:, : len(fixed)] = np.exp(values[:, : len(fixed)])
-            table = summarise(names, values, level, self._chains)
+            with np.errstate(over="ignore", invalid="ignore"):  # an intercept far outside the data
+                values[:, : len(fixed)] = np.exp(values[:, : len(fixed)])
+                table = summarise(names, values, level, self._chains)
         else:
             table = self._table.copy()
             if level != 0.95:
                 table.update(summarise(*self.stacked.parameters(), level))
         if self.gaussian:
-            table.iloc[: len(fixed)] = normal_rows(
-                self.gaussian.mean[fixed], self.gaussian.sd[fixed], level, exponentiate
-            )
-        self._use()
+            mean, sd = self.gaussian.mean[fixed], self.gaussian.sd[fixed]
+            if (basis := self.spec.encoder.basis) is not None:
+                matrix = sparse.block_diag([basis.matrix()] * self.spec.response.outputs, format="csr")
+                mean, sd = self.gaussian.mapped(fixed, matrix, self.stacked.to_user(self.stacked.x[:, fixed]))
+            table.iloc[: len(fixed)] = normal_rows(mean, sd, level, exponentiate)
+        if self._use().dispersion_unbounded:
+            table.loc["dispersion", table.columns.intersection(["mean", "sd", "mcse"])] = np.nan
         return table
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
         """The summary's columns for each level of each group, named like `1|centre[a]`."""
         draws = self._use()
-        span = slice(draws.edges[0], draws.edges[-1])
-        names = [name for term in self.spec.encoder.groups for name in effect_names(term)]
-        table = summarise(names, draws.x[:, span], level, self._chains)
-        if self.gaussian:
-            table.iloc[:] = normal_rows(self.gaussian.mean[span], self.gaussian.sd[span], level, False)
-        return table
+        tables = [] if self.spec.encoder.groups else [summarise([], draws.x[:, :0], level, self._chains)]
+        for g, term in enumerate(self.spec.encoder.groups):
+            effects = draws.effects(g).reshape(len(draws.x), -1)
+            tables.append(table := summarise(effect_names(term), effects, level, self._chains))
+            if self.gaussian:
+                matrix = sparse.kron(sparse.eye_array(len(term.levels)), sparse.csr_array(term.basis), format="csr")
+                matrix.eliminate_zeros()
+                moments = self.gaussian.mapped(slice(*draws.edges[g : g + 2]), matrix, effects)
+                table.iloc[:] = normal_rows(*moments, level, False)
+        return pd.concat(tables)
 
     def draws(self) -> pd.DataFrame:
         """Indexed by (chain, draw), with a column for each row of the summary."""

@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,11 @@ import pandas as pd
 from polyaglm.algebra.scales import roots
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
+from polyaglm.data.weights import Counting
 from polyaglm.fit.names import coefficient_names, correlation_names, sd_names
 from polyaglm.runtime.jit import Floats, Indices
+
+LONG_TAIL = 10.0  # times the median; a 99.5% point beyond it puts 1 / √dispersion within four sds of zero
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,16 @@ class Spec:
     left_out: dict[str, int]
     priors: dict[str, str]
     notes: list[str]
+    counting: Counting
 
     def describe(self) -> str:
         left_out = "".join(f"; left out {count:,} {reason}" for reason, count in self.left_out.items())
         lines = [f"{self.response.family} model: {self.title}", self.response.describe()]
         lines.append(f"rows used: {self.rows:,}{left_out}")
-        lines += [f"groups: {len(term.levels):,} of {term.name}" for term in self.encoder.groups]
+        if (count := self.counting.observations) is not None:
+            kind = ", the effective size of the survey weights" if self.counting.survey else ""
+            lines.append(f"observations: {count:,.{0 if count >= 100 or count % 1 == 0 else 1}f}{kind}")
+        lines += dict.fromkeys(f"groups: {len(term.levels):,} of {term.name}" for term in self.encoder.groups)
         priors = list(self.priors.items())
         priors = priors if len(priors) <= 60 else [*priors[:40], ("...", f"{len(priors) - 50:,} more"), *priors[-10:]]
         width = max((len(name) for name, _ in priors), default=0)
@@ -46,6 +53,10 @@ class Training(NamedTuple):
     outcome: Outcome
     table: pd.DataFrame | None
 
+    def inputs(self, encoder: Any) -> Any:
+        """The table or the matrix from which the `encoder` made these rows."""
+        return encoder.matrix(self.rows) if self.table is None else self.table
+
     def checksum(self) -> int:
         """Of the responses, row by row."""
         return zlib.crc32(b"".join(each.astype("<f8").tobytes() for each in self.outcome))
@@ -58,10 +69,20 @@ class Gaussian(NamedTuple):
     sd: Floats
     root: Floats | None  # the covariance is rootᵀ root; None where it is too large to hold
 
+    def mapped(self, places: Any, matrix: Any, draws: Floats) -> tuple[Floats, Floats]:
+        """The means and sds of matrix · x[places]. An sd that needs covariances which are not held is the `draws`'."""
+        if self.root is not None:
+            return matrix @ self.mean[places], np.linalg.norm(matrix @ self.root[:, places].T, axis=1)
+        single = np.diff(matrix.indptr) == 1
+        return matrix @ self.mean[places], np.where(single, abs(matrix) @ self.sd[places], draws.std(axis=0))
+
 
 @dataclass(frozen=True)
 class Draws:
-    """Draws of all chains, one under another. x is the dense coefficients, each group term, then the sparse ones."""
+    """Draws of all chains, one under another. x is the dense coefficients, each group term, then the sparse ones.
+
+    x and θ belong to the encoder's working columns. The methods that say so give the user's own parameters.
+    """
 
     spec: Spec
     x: Floats
@@ -89,8 +110,16 @@ class Draws:
         return np.exp(self.theta[:, -1]) if self.spec.response.counts else np.zeros(len(self.x))
 
     @cached_property
+    def dispersion_unbounded(self) -> bool:
+        """Whether the dispersion's upper tail is so long that its draws have no steady mean."""
+        if not self.spec.response.counts:
+            return False
+        median, top = np.quantile(self.theta[:, -1], [0.5, 0.995])
+        return bool(top - median > np.log(LONG_TAIL))
+
+    @cached_property
     def group_roots(self) -> list[Floats]:
-        """For each group term, the Cholesky factors (S, k, k) of its covariance."""
+        """For each group term, the Cholesky factors (S, k, k) of its working effects' covariance."""
         found, place = [], 0
         for term in self.spec.encoder.groups:
             k = len(term.effects)
@@ -101,10 +130,23 @@ class Draws:
             place += k * (k + 1) // 2
         return found
 
+    def to_user(self, working: Floats) -> Floats:
+        """The user's fixed effects (S, ·), from the working ones."""
+        if (basis := self.spec.encoder.basis) is None:
+            return working
+        return (working.reshape(-1, len(basis.names)) @ basis.matrix().T).reshape(working.shape)
+
+    def effects(self, g: int) -> Floats:
+        """The user's effects of one group term, (S, levels, k)."""
+        basis = self.spec.encoder.groups[g].basis
+        working = self.x[:, self.edges[g] : self.edges[g + 1]].reshape(len(self.x), -1, len(basis))
+        return working if np.array_equal(basis, np.eye(len(basis))) else working @ basis.T
+
     def parameters(self) -> tuple[list[str], Floats]:
-        """The names and draws (S, ·) of the summary's rows: fixed effects, group sds and correlations, dispersion."""
-        names, parts = list(coefficient_names(self.spec.encoder, self.spec.response)), [self.x[:, self.fixed]]
-        for term, root in zip(self.spec.encoder.groups, self.group_roots, strict=True):
+        """The user's names and draws (S, ·) of the summary's rows: fixed effects, sds and correlations, dispersion."""
+        names, parts = coefficient_names(self.spec.encoder, self.spec.response), [self.to_user(self.x[:, self.fixed])]
+        for term, working in zip(self.spec.encoder.groups, self.group_roots, strict=True):
+            root = term.basis @ working
             sd, (i, j) = np.linalg.norm(root, axis=2), np.tril_indices(len(term.effects), -1)
             names += sd_names(term) + correlation_names(term)
             parts += [sd, (root[:, i] * root[:, j]).sum(axis=2) / (sd[:, i] * sd[:, j])]

@@ -4,21 +4,27 @@ from typing import Any
 
 import numpy as np
 
+from polyaglm.data import labels
+from polyaglm.data.tables import TableEncoder
+from polyaglm.fit.names import moved_by
 from polyaglm.fit.parts import Draws, Training
+from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing
 
 PRIOR_DRIVES = "the prior drives the posterior"  # a fit that has a note with these words needs no second
-MOST_ENTRIES = 300_000  # of the design, for the linear program
+MOST_COEFFICIENTS, MOST_ENTRIES = 300, 300_000  # of a linear program
+MOST_ROUNDS = 10  # of adding to it the rows that its answer breaks
+SOME_ROWS = 2000  # looked at first, evenly spread; and as many of the most uncertain
 
 
 def separation_note(draws: Draws, training: Training) -> str | None:
     if training.rows.extra is not None:
         return None
     single = draws.spec.response.outputs == 1
-    names = (_by_one_column(draws, training) or _by_the_mean(draws, training)) if single else None
-    if not (names := names or _by_any_direction(draws, training)):
+    through = (_by_one_column(draws, training) or _by_the_mean(draws, training)) if single else None
+    if not (through := through or _by_any_direction(draws, training)):
         return None
-    return f"The outcomes are separated through {listing(names)}, so {PRIOR_DRIVES} in that direction."
+    return f"The outcomes are separated through {through}, so {PRIOR_DRIVES} in that direction."
 
 
 def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
@@ -27,48 +33,88 @@ def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
     return events > 0, (events < training.outcome.trials) | draws.spec.response.counts
 
 
-def _by_one_column(draws: Draws, training: Training) -> list[str]:
+def _by_one_column(draws: Draws, training: Training) -> str:
     """Dummies whose rows have no events, or nothing else."""
     (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
-    dummies = ((name, x > x.min()) for name, x in zip(encoder.names, rows.columns, strict=True) if len(set(x[:50])) < 3)
-    names = [name for name, marked in dummies if (up & marked).any() != (down & marked).any()]
+    dummies = ((j, x > x.min()) for j, x in enumerate(rows.columns) if len(set(x[:50])) < 3)
+    places = [j for j, marked in dummies if (up & marked).any() != (down & marked).any()]
     if rows.sparse is not None:
         size, positive = abs(rows.sparse), rows.sparse.min(axis=0).toarray().ravel() >= 0
-        one_sided = positive & ((up @ size > 0) != (down @ size > 0))
-        names += [encoder.sparse_names[j] for j in np.flatnonzero(one_sided)]
-    return names
+        places += (len(rows.columns) + np.flatnonzero(positive & ((up @ size > 0) != (down @ size > 0)))).tolist()
+    direction = np.zeros((1, len(encoder.names) + len(encoder.sparse_names)))
+    direction[0, places] = 1
+    return listing(moved_by(encoder, direction))
 
 
-def _by_the_mean(draws: Draws, training: Training) -> list[str]:
+def _by_the_mean(draws: Draws, training: Training) -> str:
     """All predictors, if the posterior mean puts every event above every other row."""
     (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
     mean, p = draws.thinned(400).x[:, draws.fixed].mean(axis=0), len(encoder.names)
     score = mean[:p] @ rows.columns + (0 if rows.sparse is None else rows.sparse @ mean[p:])
     apart = score[up].min(initial=np.inf) > score[down].max(initial=-np.inf)
-    return [name for name in encoder.names + encoder.sparse_names if name != "Intercept"] if apart else []
+    return listing(name for name in moved_by(encoder, mean[None]) if name != "Intercept") if apart else ""
 
 
-def _by_any_direction(draws: Draws, training: Training) -> list[str]:
-    """By a linear program, on a design that is small and has a row whose predictor is vague enough to be suspect."""
-    response, encoder, outcome = draws.spec.response, draws.spec.encoder, training.outcome
-    p, outputs = len(encoder.names), response.outputs
-    if not 0 < p * outputs <= 300 or len(training.rows) * p * outputs**2 > MOST_ENTRIES:
-        return []
-    beta = draws.thinned(200).x[:, : p * outputs].reshape(-1, outputs, p)
-    psi = beta @ training.rows.take(slice(None, None, 1 + len(training.rows) // 5000)).columns
-    if not (psi.std(axis=0) > np.where(np.abs(psi.mean(axis=0)) > 4, 0.4, 0.8)).any():
-        return []
+def _suspects(draws: Draws, training: Training) -> Indices:
+    """Some rows, those with the vaguest predictors first; or none, if no predictor is vague enough to be suspect."""
+    rows, p = training.rows, len(training.rows.columns)
+    beta = draws.thinned(200).x[:, : draws.edges[0]].reshape(-1, draws.spec.response.outputs, p)
+    chosen = np.arange(0, len(rows), 1 + len(rows) // SOME_ROWS)
+    if len(rows) > SOME_ROWS:  # a few draws show where the predictor moves most, however rare those rows are
+        gap = (beta[0, 0] - beta[len(beta) // 3, 0], beta[-1, -1] - beta[len(beta) // 2, -1])
+        level = 0 if rows.centre is None else (np.array(gap) @ rows.centre)[:, None]
+        moves = np.abs(np.array(gap) @ rows.columns + level).sum(axis=0)
+        chosen = np.union1d(chosen, np.flatnonzero(moves > 0.2)[:: 1 + int((moves > 0.2).sum()) // SOME_ROWS])
+    psi = beta @ rows.take(chosen).columns
+    vagueness = (psi.std(axis=0) / np.where(np.abs(psi.mean(axis=0)) > 4, 0.4, 0.8)).max(axis=0)
+    return chosen[np.argsort(-vagueness)] if vagueness.max() > 1 else chosen[:0]
+
+
+def _by_any_direction(draws: Draws, training: Training) -> str:
+    """By a linear program on some rows, to which any that its answer breaks are added.
+
+    Each outcome seen in a row must not lose against any other. A count can always be higher, and lower unless 0.
+    """
+    response, outcome, columns = draws.spec.response, training.outcome, training.rows.columns
+    p, outputs = len(columns), response.outputs
+    if not 0 < p * outputs <= MOST_COEFFICIENTS or (most := MOST_ENTRIES // (p * outputs**2)) < min(
+        p, len(training.rows)
+    ):
+        return ""
+    if not len(chosen := _suspects(draws, training)[:most]):
+        return ""
     from scipy.optimize import linprog
 
-    # Each outcome seen in a row must not lose against any other. A count can always be higher, and lower unless 0.
     first = np.ones(len(outcome.trials)) if response.counts else outcome.trials - outcome.events.sum(axis=0)
     seen, unit = np.vstack([first, outcome.events]) > 0, np.eye(outputs + 1)[:, 1:]
-    columns = training.rows.columns / np.maximum(np.abs(training.rows.columns).max(axis=1), 1e-300)[:, None]
-    gains = np.vstack(
-        [np.kron(unit[a] - unit[b], columns.T[seen[a]]) for a, b in np.ndindex(len(unit), len(unit)) if a != b]
-    )
-    found = linprog(-gains.sum(axis=0), A_ub=-gains, b_ub=np.zeros(len(gains)), bounds=(-1, 1))
-    if found.status or (gains @ found.x).max() < 1e-4:
-        return []
-    sizes = np.abs(found.x).reshape(outputs, p).max(axis=0)
-    return [name for name, size in zip(encoder.names, sizes, strict=True) if size > 0.01]
+    scale = np.maximum(np.maximum(columns.max(axis=1), -columns.min(axis=1)), 1e-300)
+    total = (((outputs + 1) * seen[1:] - seen.sum(axis=0)) @ columns.T / scale).ravel()  # of all rows' gains
+    for _ in range(MOST_ROUNDS):
+        some, pairs = (
+            columns[:, chosen].T / scale,
+            [pair for pair in np.ndindex(len(unit), len(unit)) if len({*pair}) > 1],
+        )
+        gains = np.vstack([np.kron(unit[a] - unit[b], some[seen[a, chosen]]) for a, b in pairs])
+        found = linprog(-total, A_ub=-gains, b_ub=np.zeros(len(gains)), bounds=(-1, 1))
+        if found.status or -found.fun < 1e-4:
+            break
+        direction = np.where(np.abs(found.x) > 1e-6, found.x, 0).reshape(outputs, p) / scale
+        change = unit @ direction @ columns
+        loss = ((change.max(axis=0) - change) * seen).max(axis=0)
+        if loss.max() < 1e-6:
+            return _described(draws, training, direction, np.ptp(change, axis=0) > 1e-4)
+        worst = np.argsort(-loss)[: most // 4]
+        chosen = np.union1d(chosen, worst[loss[worst] >= 1e-6])
+    return ""
+
+
+def _described(draws: Draws, training: Training, direction: Floats, gaining: Indices) -> str:
+    """The coefficients that move along a direction, and the level that all the `gaining` rows have, if there is one."""
+    encoder, table = draws.spec.encoder, training.table
+    text = listing(moved_by(encoder, direction))
+    if isinstance(encoder, TableEncoder) and table is not None:
+        factors = [name for name in encoder.predictors() if len(encoder.factor_levels(name) or []) > 1]
+        shared = [name for name in factors if table[name][gaining].nunique() == 1]
+        levels = " and ".join(f"{name} is {labels.label(table[name][gaining].iloc[0])!r}" for name in shared)
+        text += f" in the rows where {levels}" if shared else ""
+    return text if gaining.any() else ""

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from polyaglm.algebra.scales import unconstrained
 from polyaglm.data.arrays import ArrayEncoder
 from polyaglm.data.kernels import ProcessEncoder
 from polyaglm.data.response import Response
 from polyaglm.data.tables import TableEncoder
-from polyaglm.fit.parts import Gaussian, Spec
+from polyaglm.data.weights import Counting
+from polyaglm.fit.parts import Gaussian, Spec, Training
 from polyaglm.runtime.files import atomic
 from polyaglm.runtime.limits import check_room
 
@@ -61,7 +63,8 @@ def _digest(variables: dict[str, Any]) -> bytes:
 def _dimensions(name: str, count: int) -> list[str]:
     if name == "description":
         return ["description_byte"]
-    return ["chain", "draw", f"{name}_0"] if name in ("x", "theta", "omega") else [f"{name}_{j}" for j in range(count)]
+    drawn = name.removeprefix("working_") in ("x", "theta", "omega")
+    return ["chain", "draw", f"{name}_0"] if drawn else [f"{name}_{j}" for j in range(count)]
 
 
 def _write(variables: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -120,18 +123,60 @@ def _read(file: Path) -> dict[str, Any]:
     return content
 
 
+def _draws(fit: "Fit") -> dict[str, Any]:
+    """x and θ in the user's units; and as they were drawn, if the working columns are not the user's own."""
+    draws, encoder = fit.stacked, fit.spec.encoder
+    if encoder.basis is None and all(len(term.effects) == 1 for term in encoder.groups):
+        return {"x": fit.x, "theta": fit.theta}
+    x, theta, place = draws.x.copy(), draws.theta.copy(), 0
+    x[:, draws.fixed] = draws.to_user(x[:, draws.fixed])
+    for g, (term, root) in enumerate(zip(encoder.groups, draws.group_roots, strict=True)):
+        x[:, draws.edges[g] : draws.edges[g + 1]] = draws.effects(g).reshape(len(x), -1)
+        own = unconstrained(term.basis @ root)
+        theta[:, place : (place := place + own.shape[1])] = own
+    return {
+        "x": x.reshape(fit.x.shape),
+        "theta": theta.reshape(fit.theta.shape),
+        "working_x": fit.x,
+        "working_theta": fit.theta,
+    }
+
+
+def _spec(stored: dict[str, Any]) -> Spec:
+    kind, state = stored["encoder"]
+    response = Response(**stored["response"])
+    trials = response.trials if kind == "table" and isinstance(response.trials, str) else None
+    counting = Counting(**stored.get("counting", {"trials": trials}))
+    rebuilt: dict[str, Any] = {"encoder": ENCODERS[kind](**state), "response": response, "counting": counting}
+    return Spec(**stored | rebuilt)
+
+
+def _training(model: Any, spec: Spec, checksum: int | None, name: str) -> Training | None:
+    """The model's training rows, as the saved fit encodes them."""
+    # A file that does not count its observations has default priors of another rule, which say nothing of its data.
+    compared = ["title", "response", "rows", *(["priors"] if spec.counting.observations is not None else [])]
+    if model.training and checksum not in (None, model.training.checksum()):
+        raise ValueError(f"{name} was not fitted from this model: the responses differ.")
+    if any(getattr(model.spec, key) != getattr(spec, key) for key in compared):
+        raise ValueError(f"{name} was not fitted from this model: the formula, rows or priors differ.")
+    if (training := model.training) is None:
+        return None
+    offset = None if isinstance(spec.encoder, TableEncoder) else training.rows.offset
+    return training._replace(rows=spec.encoder.encode(training.inputs(model.spec.encoder), offset))
+
+
 def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     spec, arrays = fit.spec, {}  # type: ignore[var-annotated]
     kind = next(name for name, each in ENCODERS.items() if isinstance(spec.encoder, each))
     content = {
         "checksummed": True,  # so that a file which loses its checksum cannot pass for one that never had any
-        "x": fit.x,
-        "theta": fit.theta,
+        **_draws(fit),
         "omega": fit.omega,
         "gaussian": fit.gaussian and fit.gaussian._asdict(),
         "info": fit.info | ({"checksum": fit.training.checksum()} if fit.training else {}),
         "spec": vars(spec)
-        | {"encoder": [kind, spec.encoder.state()], "response": asdict(spec.response), "notes": fit.notes},
+        | {"encoder": [kind, spec.encoder.state()], "notes": fit.notes}
+        | {"response": asdict(spec.response), "counting": asdict(spec.counting)},
     }
     text = json.dumps(_pack(content, "", arrays))
     _write({"description": np.frombuffer(text.encode(), np.uint8)} | arrays, path)
@@ -144,14 +189,7 @@ def load(path: str | os.PathLike[str], model: Any = None) -> "Fit":
     file = Path(path).expanduser().resolve(strict=True)
     content = _read(file)
     with _refusing_damage(file):
-        kind, state = content["spec"]["encoder"]
-        parts = {"encoder": ENCODERS[kind](**state), "response": Response(**content["spec"]["response"])}
-        spec, gaussian = Spec(**content["spec"] | parts), content["gaussian"] and Gaussian(**content["gaussian"])
-    training, checksum = model and model.training, content["info"].get("checksum")
-    if training and checksum not in (None, training.checksum()):
-        raise ValueError(f"{file.name} was not fitted from this model: the responses differ.")
-    if model is not None and any(
-        getattr(model.spec, key) != getattr(spec, key) for key in ("title", "response", "rows", "priors")
-    ):
-        raise ValueError(f"{file.name} was not fitted from this model: the formula, rows or priors differ.")
-    return Fit(spec, content["x"], content["theta"], content["info"], gaussian, content["omega"], training)
+        spec, gaussian = _spec(content["spec"]), content["gaussian"] and Gaussian(**content["gaussian"])
+    training = None if model is None else _training(model, spec, content["info"].get("checksum"), file.name)
+    x, theta = (content.get(f"working_{name}", content[name]) for name in ("x", "theta"))
+    return Fit(spec, x, theta, content["info"], gaussian, content["omega"], training)

@@ -16,8 +16,8 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def interval(values: Floats, level: float) -> tuple[Floats, Floats]:
-    """Equal-tailed bounds along the last axis. NumPy vectorises a partition only at a single place."""
+def quantiles(values: Floats, shares: tuple[float, ...]) -> list[Floats]:
+    """Along the last axis. NumPy vectorises a partition only at a single place."""
     values, last = values.copy(), values.shape[-1] - 1
 
     def quantile(q: float) -> Floats:
@@ -25,8 +25,12 @@ def interval(values: Floats, level: float) -> tuple[Floats, Floats]:
         values.partition(above, axis=-1)
         return share * values[..., above] + (1 - share) * values[..., : max(above, 1)].max(axis=-1)
 
-    low, high = tails(level)
-    return quantile(low), quantile(high)
+    return [quantile(q) for q in shares]
+
+
+def interval(values: Floats, level: float) -> list[Floats]:
+    """Equal-tailed bounds along the last axis."""
+    return quantiles(values, tails(level))
 
 
 def summarise(names: list[str] | pd.Index, draws: Floats, level: float, chains: int = 0) -> pd.DataFrame:
@@ -35,18 +39,19 @@ def summarise(names: list[str] | pd.Index, draws: Floats, level: float, chains: 
     def rows(span: slice) -> pd.DataFrame:
         values = np.ascontiguousarray(draws[:, span].T)
         table = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=len(draws) > 1)}
-        table["lower"], table["upper"] = interval(values, level)
+        table["lower"], table["upper"], median = quantiles(values, (*tails(level), 0.5))
         extra = diagnostics(values.reshape(len(values), chains, len(draws) // chains)) if chains else {}
-        return pd.DataFrame(table | extra, index=names[span])
+        return pd.DataFrame(table | extra | {"median": median}, index=names[span])
 
     pieces = spans(len(names), 500_000 // len(draws)) or [slice(0, 0)]
     return pd.concat(list(progress("summarising", len(pieces), "blocks", thread_map(rows, pieces))))
 
 
 def normal_rows(mean: Floats, sd: Floats, level: float, exponentiate: bool) -> Floats:
-    """Exact mean, sd, lower and upper, a row for each Gaussian, or for its exponential."""
-    lower, upper = (mean + ndtri(q) * sd for q in tails(level))
+    """Exact mean, sd, lower, upper and median, a row for each Gaussian, or for its exponential."""
+    points = [mean + ndtri(q) * sd for q in (*tails(level), 0.5)]
     if exponentiate:
-        mean, lower, upper = np.exp(mean + sd**2 / 2), np.exp(lower), np.exp(upper)
-        sd = mean * np.sqrt(np.expm1(sd**2))
-    return np.column_stack([mean, sd, lower, upper])
+        with np.errstate(over="ignore", invalid="ignore"):  # an intercept far outside the data
+            mean, points = np.exp(mean + sd**2 / 2), list(np.exp(points))
+            sd = mean * np.sqrt(np.expm1(sd**2))
+    return np.column_stack([mean, sd, *points])

@@ -1,6 +1,6 @@
 """From encoded rows and priors to the `Problem` that inference solves."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,22 @@ from polyaglm.algebra.scales import GroupPrior, Scales, new_scales
 from polyaglm.algebra.sparse import analyse
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Rows
+from polyaglm.fit.conflict import DefaultPrior
+from polyaglm.fit.parts import Spec, Training
 from polyaglm.model.coordinates import Coordinates, choose_coordinates
 from polyaglm.model.priors import Priors
 from polyaglm.model.tally import Tally
 from polyaglm.runtime.limits import MOST_DENSE, check_room
+
+
+class Built(NamedTuple):
+    """All that a model holds."""
+
+    spec: Spec
+    problem: Problem
+    coordinates: Coordinates
+    training: Training | None
+    default_prior: DefaultPrior | None
 
 
 def pairs(block: Block) -> Block:
@@ -32,7 +44,7 @@ def pairs(block: Block) -> Block:
     return Block(Terms(weights[None], weights, weights, np.zeros(len(rows))), columns, extra)
 
 
-def _sparse_part(rows: Rows, priors: Priors, fixed_roots: Any) -> Any:
+def _sparse_part(rows: Rows, priors: Priors) -> Any:
     """Z as a CSR array: each group term, then the sparse fixed effects; under them the prior's root."""
     from scipy import sparse
 
@@ -44,7 +56,7 @@ def _sparse_part(rows: Rows, priors: Priors, fixed_roots: Any) -> Any:
         roots.append(sparse.kron(sparse.eye_array(prior.levels), sparse.csr_array(np.tri(k)), format="csr"))
     if rows.sparse is not None:
         parts.append(rows.sparse)
-        roots.append(sparse.diags_array(fixed_roots))
+        roots.append(sparse.diags_array(priors.fixed.sparse_precision**0.5))
     matrix = sparse.vstack([sparse.hstack(parts, format="csr"), sparse.block_diag(roots, format="csr")], format="csr")
     matrix.sort_indices()
     return matrix
@@ -79,12 +91,12 @@ def assemble(
     """Centres `rows.columns` in place, by the returned coordinates' `centre`."""
     (p, n), outputs = rows.columns.shape, response.outputs
     plain = rows.sparse is None and not rows.groups
-    wide = plain and p > n + 50 and priors.precision.ndim == 1
+    wide = plain and p > n + 50 and priors.fixed.precision.ndim == 1
     if wide and outputs > 1:  # one basis must serve every class
-        each = priors.precision.reshape(outputs, p)
-        wide = not priors.mean.any() and (each == each[0]).all() and len(set(priors.centred)) == 1
+        each = priors.fixed.precision.reshape(outputs, p)
+        wide = not priors.fixed.mean.any() and (each == each[0]).all() and len(set(priors.fixed.centred)) == 1
     check_size(outputs * (n if wide else p))
-    coordinates, mean, precision = choose_coordinates(tally.dense, priors, outputs, wide)
+    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, outputs, wide)
     block = coordinates.block(response.terms(outcome, rows.offset), rows.columns, rows.extra)
     if wide:
         free = len(block.columns)
@@ -93,9 +105,9 @@ def assemble(
     block = likelihood_block(block, response)
     design = Design(block.columns, mean, precision, None, np.empty(0), None)
     if not plain:
-        matrix = _sparse_part(rows, priors, priors.precision[p:] ** 0.5)
+        matrix = _sparse_part(rows, priors)
         layout, levels = analyse(matrix), sum(group.levels * len(group.sds) for group in priors.groups)
-        mean = np.r_[mean, np.zeros(levels), priors.mean[p:]]
+        mean = np.r_[mean, np.zeros(levels), priors.fixed.mean[p:]]
         design = Design(block.columns, mean, precision, layout, matrix.data, layout if layout.iterative else None)
     if not len(design.mean):
         raise ValueError("The model has no free coefficient.")

@@ -10,6 +10,7 @@ import numpy as np
 from polyaglm.algebra.gaussian import backward
 from polyaglm.algebra.problem import Problem
 from polyaglm.distribution.stream import Seed, draw_key
+from polyaglm.fit.conflict import DefaultPrior
 from polyaglm.fit.fit import Fit
 from polyaglm.fit.parts import Gaussian, Spec, Training
 from polyaglm.inference import methods, sites
@@ -17,6 +18,7 @@ from polyaglm.inference.bound import Point
 from polyaglm.inference.sampler import Chains, run_chains
 from polyaglm.inference.svi import stochastic
 from polyaglm.inference.variational import first_state, optimise
+from polyaglm.model.assemble import Built
 from polyaglm.model.coordinates import Coordinates
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
@@ -44,6 +46,10 @@ class BaseModel:
     training: Training | None
     problem: Problem
     coordinates: Coordinates
+    default_prior: DefaultPrior | None = None
+
+    def _hold(self, built: Built) -> None:
+        self.spec, self.problem, self.coordinates, self.training, self.default_prior = built
 
     def __repr__(self) -> str:
         return self.spec.describe()
@@ -70,8 +76,7 @@ class BaseModel:
         for name, value, least in (("draws", draws, 1), ("warmup", warmup, 0), ("chains", chains, 1)):
             _whole(name, value, least)
         problem = self.problem.in_memory().on_threads(threads)
-        width = max(len(problem.design.mean), len(self.coordinates.free) * self.spec.response.outputs)
-        check_room(draws * chains * (width + keep_omega * problem.terms.events.size), "The draws", "Ask for fewer.")
+        self._check_room(draws * chains, keep_omega * problem.terms.events.size)
         problem = problem if keep_omega else problem.merged()
         warmup = (methods.WARMUP if method == "auto" else 1000) if warmup is None else warmup
         rng = np.random.default_rng(seed := _seed(seed))
@@ -138,6 +143,8 @@ class BaseModel:
 
     def sample_prior(self, draws: int = 1000, seed: Seed = None) -> Fit:
         """Draws from the prior, as a fit: it predicts and simulates like any other."""
+        _whole("draws", draws, 1)
+        self._check_room(draws)
         problem = self.problem.subsample(1000) if self.problem.design.layout is None else self.problem
         scales = problem.scales and problem.scales._replace(frequencies=0 * problem.scales.frequencies)
         blind = replace(problem, terms=problem.terms.scaled(0.0), scales=scales)
@@ -146,20 +153,26 @@ class BaseModel:
             run = run_chains(blind, None, draws, 0 if scales is None else 100, 1, rng, thin=thin)
             return self._sampled(run, rng, {"method": "prior", "seed": seed})
 
-    def _to_user(self, x: Floats, rng: np.random.Generator | None) -> Floats:
-        """Draws (S, ·) in the user's units; in place, if they keep their width."""
+    def _check_room(self, draws: int, beside: int = 0) -> None:
+        """For so many draws, each with θ and `beside` more numbers."""
+        width = max(len(self.problem.design.mean), len(self.coordinates.free) * self.spec.response.outputs)
+        theta = 0 if self.problem.scales is None else len(self.problem.scales.free)
+        check_room(draws * (width + theta + beside), "The draws", "Ask for fewer.")
+
+    def _to_encoder(self, x: Floats, rng: np.random.Generator | None) -> Floats:
+        """Draws (S, ·) of the encoder's coefficients; in place, if they keep their width."""
         size, outputs = self.problem.size, self.spec.response.outputs
         width = len(self.coordinates.free) * outputs
         out = x if width == size else np.hstack([np.empty((len(x), width)), x[:, size:]])
         for span in spans(len(x) if width else 0, 1_000_000 // max(width, 1)):
-            out[span, :width] = self.coordinates.to_user(x[span, :size], outputs, rng)
+            out[span, :width] = self.coordinates.to_encoder(x[span, :size], outputs, rng)
         return out
 
     def _sampled(self, chains: Chains, rng: np.random.Generator, info: dict[str, Any]) -> Fit:
         count, draws, width = chains.x.shape
-        x = self._to_user(chains.x.reshape(-1, width), rng).reshape(count, draws, -1)
+        x = self._to_encoder(chains.x.reshape(-1, width), rng).reshape(count, draws, -1)
         omega = chains.omega if chains.omega.size else None
-        return Fit(self.spec, x, chains.theta, info | chains.settings, omega=omega, training=self.training)
+        return Fit(self.spec, x, chains.theta, info | chains.settings, None, omega, self.training, self.default_prior)
 
     def _approximated(self, point: Point, rng: np.random.Generator, info: dict[str, Any]) -> Fit:
         problem, state, outputs = self.problem, point.state, self.spec.response.outputs
@@ -169,14 +182,17 @@ class BaseModel:
             x = x @ point.inverse
         for row in [] if problem.design.layout is None else x:
             backward(problem.design.layout, point.factor, row)
-        x = self._to_user(state.mean + np.vstack([x, -x]), rng)
+        x = self._to_encoder(state.mean + np.vstack([x, -x]), rng)
         theta = rng.standard_normal((half, state.theta.shape[1])) * np.exp(state.theta[1])
         theta = state.theta[0] + np.vstack([theta, -theta]) * (problem.scales is not None and problem.scales.free)
         root = np.zeros((0, len(self.coordinates.free) * outputs))
         if problem.size:
-            root = self.coordinates.to_user(point.inverse, outputs, origin=0.0)
+            root = self.coordinates.to_encoder(point.inverse, outputs, origin=0.0)
         variance = (root**2).sum(axis=0) + self.coordinates.unseen_variance(outputs)
         whole = problem.design.layout is None and self.coordinates.basis is None
-        mean, sd = self._to_user(state.mean[None].copy(), None)[0], np.r_[np.sqrt(variance), point.sd[problem.size :]]
+        mean, sd = (
+            self._to_encoder(state.mean[None].copy(), None)[0],
+            np.r_[np.sqrt(variance), point.sd[problem.size :]],
+        )
         gaussian = Gaussian(mean, sd, root if whole else None)
-        return Fit(self.spec, x[None], theta[None], info, gaussian, training=self.training)
+        return Fit(self.spec, x[None], theta[None], info, gaussian, None, self.training, self.default_prior)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask
 import numpy as np
@@ -24,18 +24,19 @@ from polyaglm.data.partitions import examples, stack
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Encoder, Rows
 from polyaglm.data.transforms import condensed
-from polyaglm.model.assemble import check_size, constant_of, likelihood_block, scales_of
+from polyaglm.data.weights import kish_sums, weight_scale
+from polyaglm.model.assemble import Built, check_size, constant_of, likelihood_block, scales_of
 from polyaglm.model.coordinates import Coordinates, choose_coordinates
-from polyaglm.model.priors import Prior
-from polyaglm.model.tally import Tally
-from polyaglm.runtime.jit import Floats
+from polyaglm.model.description import Surveyed, describe
+from polyaglm.model.intercept import with_intercept
+from polyaglm.model.priors import Prior, given_by
+from polyaglm.model.tally import Tally, gram_of
+from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas
 
-if TYPE_CHECKING:
-    from polyaglm.model.linear import Model
-
 type Part = tuple[Rows, Outcome, dict[str, int]]
+type Encode = Callable[[Any, Any], Part]  # from an encoder and a partition
 
 MOST_VALUES = 2_000_000  # of a transform's argument that are gathered in one process
 
@@ -87,49 +88,58 @@ def _load(encode: Callable[[Any], Part], response: Response, coordinates: Coordi
     return likelihood_block(coordinates.block(response.terms(outcome, rows.offset), rows.columns, None), response)
 
 
+def _tallied(
+    encoder: Encoder, response: Response, encode: Encode, parts: list[Any]
+) -> tuple[Tally, Counter[str], list[Any], bool]:
+    """The tally, the rows left out, the partitions that have rows, and whether the rows' frequencies differ."""
+
+    def survey(part: Any) -> tuple[Tally | None, Counter[str], bool]:
+        rows, outcome, left_out = encode(encoder, part)
+        return Tally.of(rows, outcome, response) if len(rows) else None, Counter(left_out), outcome.varied
+
+    tallies, left_out, varied = zip(*_each(survey, parts), strict=True)
+    if not (filled := [part for part, tally in zip(parts, tallies, strict=True) if tally]):
+        raise ValueError(NO_ROWS)
+    sizes = {round(tally.dense.weight / tally.rows, 9) for tally in tallies if tally}
+    return reduce(add, filter(None, tallies)), reduce(add, left_out), filled, any(varied) or len(sizes) > 1
+
+
 def _build(
-    model: "Model",
-    title: str,
-    encoder: Encoder,
-    response: Response,
-    encode: Callable[[Any], Part],
-    parts: list[Any],
-    prior: Prior,
-) -> None:
+    source: TableData | ArrayData, encoder: Encoder, response: Response, encode: Encode, parts: list[Any], prior: Prior
+) -> Built:
     if encoder.groups or encoder.sparse_names:
         raise ValueError(
             "Group effects and factors of over 200 levels are not offered on Dask data. Call .compute() first."
         )
     check_size(len(encoder.names) * response.outputs)
+    tally, left_out, parts, varied = _tallied(encoder, response, encode, parts)
+    if (other := with_intercept(encoder, tally, given_by(prior))) is not None:
+        encoder, tally = other, _tallied(other, response, encode, parts)[0]
 
-    def survey(part: Any) -> tuple[Tally | None, Counter[str]]:
-        rows, outcome, left_out = encode(part)
-        return Tally.of(rows, outcome, response) if len(rows) else None, Counter(left_out)
+    def gram(some: list[Any], which: Indices, centre: Floats) -> Floats:
+        def of(part: Any) -> Floats:
+            rows, outcome, _ = encode(encoder, part)
+            return gram_of(rows.columns, outcome.frequency, which, centre)
 
-    tallies, left_out = zip(*_each(survey, parts), strict=True)
-    parts = [part for part, tally in zip(parts, tallies, strict=True) if tally]
-    if not parts:
-        raise ValueError(NO_ROWS)
-    tally = reduce(add, filter(None, tallies))
-    priors = model.describe(title, encoder, response, tally, prior, dict(reduce(add, left_out)))
-    model.coordinates, mean, precision = choose_coordinates(tally.dense, priors, response.outputs, wide=False)
+        return reduce(add, _each(of, some))
+
+    if isinstance(source, TableData):
+        title, counting, notes = source.text, source.counting(None), source.notes
+    else:
+        title, counting, notes = f"y ~ X, with {len(encoder.names):,} columns", source.counting(varied), []
+    found = Surveyed(title, encoder, response, counting, tally, dict(left_out), notes)
+    spec, priors = describe(found, prior, partial(gram, parts[:1]), partial(gram, parts))
+    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, response.outputs, wide=False)
     outputs = 1 if response.family == "one_vs_each" else response.outputs
     terms = Terms(np.empty((outputs, 0)), np.empty(0), np.empty(0), np.empty(0))
     design = Design(np.empty((len(mean) // outputs, 0)), mean, precision, None, np.empty(0), None)
-    load, constant = partial(_load, encode, response, model.coordinates), constant_of(tally, response)
-    model.problem = ClusterProblem(
-        terms,
-        design,
-        scales_of(priors.groups, priors.dispersion, tally.counts),
-        constant,
-        parts=parts,
-        load=load,
-        count=tally.rows,
-    )
-    model.training = None
+    load, constant = partial(_load, partial(encode, encoder), response, coordinates), constant_of(tally, response)
+    scales = scales_of(priors.groups, priors.dispersion, tally.counts)
+    problem = ClusterProblem(terms, design, scales, constant, parts=parts, load=load, count=tally.rows)
+    return Built(spec, problem, coordinates, None, priors.default)
 
 
-def build_from_frame(model: "Model", source: TableData, frame: Any, prior: Prior) -> None:
+def build_from_frame(source: TableData, frame: Any, prior: Prior) -> Built:
     if any(np.ndim(each) for each in source.given.values()):
         raise ValueError("With a Dask data frame, `trials` and `weights` are column names or numbers.")
     if source.y.learns:
@@ -139,32 +149,33 @@ def build_from_frame(model: "Model", source: TableData, frame: Any, prior: Prior
     distinct = _each(lambda part: source.y.column(source.complete(part)[0]).drop_duplicates().to_frame(), parts)
     response = source.response(stack(distinct).iloc[:, 0].drop_duplicates())
 
-    def example(part: Any) -> tuple[pd.DataFrame, Floats, int]:
+    def example(part: Any) -> tuple[pd.DataFrame, Floats, int, Floats]:
         table, _, outcome, _ = source.read(part, response)
         keep = examples(source.formula, table)
-        return table[keep], outcome.frequency[keep], len(table)
+        return table[keep], outcome.frequency[keep], len(table), kish_sums(outcome.trials, outcome.weights)
+
+    tables, frequencies, counts, sums = zip(*_each(example, parts), strict=True)
+    if not sum(counts):
+        raise ValueError(NO_ROWS)
+    source.y.check(table := stack(tables))
+    scale, most = weight_scale(source.weight_kind, np.sum(sums, axis=0)), max(MOST_VALUES // len(parts), 400)
 
     def survey(arguments: list[Argument]) -> list[tuple[Floats, Floats]]:
         def summarise(part: Any) -> list[tuple[Floats, Floats]]:
             table, _, outcome, _ = source.read(part, response)
-            return [condensed(get(table), outcome.frequency, max(MOST_VALUES // len(parts), 400)) for get in arguments]
+            return [condensed(get(table), scale * outcome.frequency, most) for get in arguments]
 
         return [tuple(np.hstack(each)) for each in zip(*_each(summarise, parts), strict=True)]  # type: ignore[misc]
 
-    tables, frequencies, counts = zip(*_each(example, parts), strict=True)
-    if not sum(counts):
-        raise ValueError(NO_ROWS)
-    source.y.check(table := stack(tables))
-    encoder = learn_encoder(source.formula, table, np.concatenate(frequencies), sum(counts), survey)
-
-    def encode(part: Any) -> Part:
+    def encode(encoder: Encoder, part: Any) -> Part:
         table, _, outcome, left_out = source.read(part, response)
-        return encoder.encode(table), outcome, left_out
+        return encoder.encode(table), outcome.weighted_by(scale), left_out
 
-    _build(model, source.text, encoder, response, encode, parts, prior)
+    encoder = learn_encoder(source.formula, table, np.concatenate(frequencies), given_by(prior), sum(counts), survey)
+    return _build(source, encoder, response, encode, parts, prior)
 
 
-def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[str, Any], prior: Prior) -> None:
+def build_from_array(source: ArrayData, X: Any, vectors: dict[str, Any], prior: Prior) -> Built:
     import dask.array as da
 
     if X.ndim != 2:
@@ -190,9 +201,16 @@ def build_from_array(model: "Model", source: ArrayData, X: Any, vectors: dict[st
     response = source.response(distinct.drop_duplicates().squeeze("columns"), vectors["trials"])
     encoder = ArrayEncoder(X.shape[1], False, vectors["offset"] is not None)
 
-    def encode(part: dict[str, Any]) -> Part:
-        rows, _, outcome, left_out = source.read(encoder, **part, response=response)
-        return rows, outcome, left_out
-
     parts = [dict(zip(chunks, each, strict=True)) for each in zip(*chunks.values(), strict=True)]
-    _build(model, f"y ~ X, with {X.shape[1]:,} columns", encoder, response, encode, parts, prior)
+
+    def sums(part: dict[str, Any]) -> Floats:
+        outcome = source.read(encoder, **part, response=response)[2]
+        return kish_sums(outcome.trials, outcome.weights)
+
+    scale = weight_scale(source.weight_kind, reduce(add, _each(sums, parts))) if source.weight_kind == "survey" else 1.0
+
+    def encode(encoder: Encoder, part: dict[str, Any]) -> Part:
+        rows, _, outcome, left_out = source.read(encoder, **part, response=response)
+        return rows, outcome.weighted_by(scale), left_out
+
+    return _build(source, encoder, response, encode, parts, prior)

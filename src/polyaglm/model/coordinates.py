@@ -1,4 +1,4 @@
-"""The coordinates in which inference runs, and the way back to the user's coefficients.
+"""The coordinates in which inference runs, and the way back to the encoder's coefficients.
 
 Columns are centred against a constant one, so that a timestamp costs no digits. Fixed coefficients join the offset.
 With more columns than rows, only the n directions that the data see are inferred; the rest keep their prior.
@@ -10,7 +10,7 @@ import numpy as np
 
 from polyaglm.algebra.likelihood import Terms
 from polyaglm.algebra.problem import Block
-from polyaglm.model.priors import Priors
+from polyaglm.model.priors import FixedPrior
 from polyaglm.model.tally import Spread
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.threads import over_columns
@@ -39,8 +39,10 @@ class Coordinates:
         terms = block.terms._replace(offset=block.terms.offset + mean @ block.columns)
         return replace(self, basis=basis, prior=(mean, sd)), Block(terms, np.ascontiguousarray(columns), block.extra)
 
-    def to_user(self, x: Floats, outputs: int, rng: np.random.Generator | None = None, origin: float = 1.0) -> Floats:
-        """Dense coefficients (S, ·) in the user's units. With `origin` 0 they are differences. Without `rng`, the
+    def to_encoder(
+        self, x: Floats, outputs: int, rng: np.random.Generator | None = None, origin: float = 1.0
+    ) -> Floats:
+        """The encoder's dense coefficients (S, ·). With `origin` 0 they are differences. Without `rng`, the
         directions that wide data do not see are at their mean."""
         count = len(x)
         x = x.reshape(count * outputs, -1)
@@ -57,7 +59,7 @@ class Coordinates:
         return out.reshape(count, -1)
 
     def unseen_variance(self, outputs: int) -> Floats | float:
-        """What the directions outside `basis` add to each of the user's coefficients' variances."""
+        """What the directions outside `basis` add to each of the encoder's coefficients' variances."""
         if self.basis is None or self.prior is None:
             return 0.0
         out = np.zeros(len(self.free))
@@ -68,13 +70,15 @@ class Coordinates:
         return np.tile(out, outputs)
 
 
-def choose_coordinates(spread: Spread, priors: Priors, outputs: int, wide: bool) -> tuple[Coordinates, Floats, Floats]:
+def choose_coordinates(
+    spread: Spread, priors: FixedPrior, outputs: int, wide: bool
+) -> tuple[Coordinates, Floats, Floats]:
     """The coordinates, and in them the mean and precision of the free dense coefficients' prior.
 
     For `wide` data the precision is a vector, and the centring is only that of the prior.
     """
     p = len(spread.mean)
-    mean, fixed = priors.mean[: outputs * p].copy(), priors.fixed[:p]
+    mean, fixed = priors.mean[: outputs * p].copy(), priors.held[:p]
     anchors = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed)
     anchor = int(anchors[0]) if len(anchors) else 0
     size = float(spread.values[anchor, 0]) if len(anchors) else 1.0
@@ -83,8 +87,8 @@ def choose_coordinates(spread: Spread, priors: Priors, outputs: int, wide: bool)
     coordinates = Coordinates(centre, anchor, size, ~fixed, np.where(fixed, mean[:p], 0.0))
     free = np.tile(~fixed, outputs)
     if wide:
-        return coordinates, mean[free], priors.precision[: outputs * p][free]
-    precision = np.diag(priors.precision[: outputs * p]) if priors.precision.ndim == 1 else priors.precision.copy()
+        return coordinates, mean[free], priors.precision[free]
+    precision = np.diag(priors.precision) if priors.precision.ndim == 1 else priors.precision.copy()
     for k in range(outputs if centre.any() else 0):  # the prior is on T γ, where T = I + e_anchor gapᵀ
         gap, at = np.zeros(outputs * p), k * p + anchor
         gap[k * p : (k + 1) * p] = (means * priors.centred[k] - centre) / size

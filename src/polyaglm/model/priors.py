@@ -1,36 +1,53 @@
 """The default priors, with a user's laid over them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from polyaglm.algebra.priors import DefaultDispersion, HalfStudentT, Normal, Positive
 from polyaglm.algebra.scales import GroupPrior
+from polyaglm.data.learning import Given
 from polyaglm.data.response import Response
 from polyaglm.data.rows import Encoder
-from polyaglm.fit.names import coefficient_names, correlation_names, sd_names
-from polyaglm.model.tally import Spread
+from polyaglm.fit.conflict import DefaultPrior
+from polyaglm.fit.names import by_class, coefficient_names, correlation_names, sd_names, user_names
+from polyaglm.model.defaults import Gram, Slopes, default_slopes
+from polyaglm.model.tally import SLOPE_SD, Tally
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing, unknown
 
 type Prior = Normal | dict[str, Normal | Positive | float] | None
 
 
-@dataclass(frozen=True)
-class Priors:
-    """The fixed effects' prior, each output's dense columns in turn and then the sparse ones; and the others."""
+class FixedPrior(NamedTuple):
+    """Of the working coefficients: each output's dense ones in turn, and then the sparse ones."""
 
     mean: Floats
-    precision: Floats  # a vector if diagonal
-    fixed: Indices  # booleans: held at the mean
+    precision: Floats  # of the dense ones; a vector if diagonal
+    sparse_precision: Floats
+    held: Indices  # booleans: fixed at the mean
     centred: Indices  # for each output, whether the intercept's prior is at the mean of the predictors
+
+
+@dataclass(frozen=True)
+class Priors:
+    fixed: FixedPrior
+    default: DefaultPrior | None  # the part of that which the user did not give
     groups: list[GroupPrior]
     dispersion: Positive | float | None
     lines: dict[str, str]  # for printing
+
+
+def given_by(prior: Prior) -> Given:
+    """The names in a user's prior, each also without the class that it may start with."""
+    if not (prior is None or isinstance(prior, (Normal, dict))):
+        raise ValueError("prior must be a pg.Normal, or a dict from parameter names to priors.")
+    names = [str(name).split("~") for name in prior] if isinstance(prior, dict) else []
+    return Given({"~".join(parts[j:]) for parts in names for j in range(len(parts))}, isinstance(prior, Normal))
 
 
 def _positive(name: str, prior: Any) -> Positive | float:
@@ -43,52 +60,92 @@ def _positive(name: str, prior: Any) -> Positive | float:
     )
 
 
-def resolve(
-    prior: Prior, encoder: Encoder, response: Response, sds: Floats, offset_mean: float, slopes: list[Spread]
-) -> Priors:
-    """`sds` are the default sds of the encoder's columns, and `slopes` describe each group term's columns."""
-    if not (prior is None or isinstance(prior, (Normal, dict))):
-        raise ValueError("prior must be a pg.Normal, or a dict from parameter names to priors.")
-    names, own = coefficient_names(encoder, response), dict(prior) if isinstance(prior, dict) else {}
-    scale_names = [name for term in encoder.groups for name in sd_names(term)] + ["dispersion"] * response.counts
-    if repeated := [name for name, count in Counter(names + scale_names).items() if count > 1]:
+def _check_names(own: dict[str, Any], encoder: Encoder, response: Response) -> None:
+    names = coefficient_names(encoder, response)
+    names += [name for term in encoder.groups for name in sd_names(term)] + ["dispersion"] * response.counts
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"More than one parameter is called {listing(repeated)}. Rename a column, or drop a repeated term."
         )
-    short, outputs = (encoder.names + encoder.sparse_names) * response.outputs, response.outputs
-    for name in own.keys() - {*names, *short, *scale_names}:
+    for name in own.keys() - {*names, *user_names(encoder)} if own else ():
         if any(name in correlation_names(term) for term in encoder.groups):
             raise ValueError(f"The prior of {name!r} cannot be changed. For no correlation write (x || group).")
-        raise unknown("prior name", name, names + scale_names)
+        raise unknown("prior name", name, names)
 
-    mean, precision, fixed = np.zeros(len(names)), np.tile(sds, outputs) ** -2.0, np.zeros(len(names), dtype=bool)
-    centred = np.full(outputs, getattr(encoder, "intercept", False) and not isinstance(prior, Normal))
-    width = len(names) // outputs
-    if isinstance(prior, Normal):
-        each = outputs > 1 and width in (prior.mean.size, *prior.precision.shape[:1]) and width > 1  # one class's prior
-        mean, precision = prior.expand(width if each else len(names))
-        if each:
-            mean = np.tile(mean, outputs)
-            precision = np.tile(precision, outputs) if precision.ndim == 1 else block_diag(*[precision] * outputs)
-    elif centred.any():
-        mean[::width] = 0.0 - offset_mean
-    for j, name in enumerate(names if own else []):
-        if (given := own.get(name, own.get(short[j]))) is None:
+
+def _line(mean: float, sd: float) -> str:
+    return f"Normal({mean + 0:.4g}, {sd:.4g})"
+
+
+def _all_given(prior: Normal, encoder: Encoder, response: Response) -> tuple[FixedPrior, dict[str, str]]:
+    names, outputs = coefficient_names(encoder, response), response.outputs
+    width, dense = len(names) // outputs, len(encoder.names) * outputs
+    each = outputs > 1 and width in (prior.mean.size, *prior.precision.shape[:1]) and width > 1  # one class's prior
+    mean, precision = prior.expand(width if each else len(names))
+    if each:
+        mean = np.tile(mean, outputs)
+        precision = np.tile(precision, outputs) if precision.ndim == 1 else block_diag(*[precision] * outputs)
+    none = np.zeros(len(names), dtype=bool), np.zeros(outputs, dtype=bool)
+    if precision.ndim > 1:
+        return FixedPrior(mean, precision, np.empty(0), *none), {"fixed effects": "a multivariate Normal"}
+    lines = dict(zip(names, map(_line, mean.tolist(), (precision**-0.5).tolist()), strict=True))
+    return FixedPrior(mean, precision[:dense], precision[dense:], *none), lines
+
+
+def _default(encoder: Encoder, response: Response, tally: Tally, slopes: Slopes) -> DefaultPrior:
+    """Before any of the user's priors. The intercept's mean cancels the mean offset."""
+    spread, outputs, anchor = tally.dense, response.outputs, tally.dense.anchor
+    size = 1.0 if anchor is None else spread.mean[anchor]
+    mean = np.where(np.arange(len(slopes.sd)) == anchor, -tally.offset_sum / spread.weight / size, 0.0)
+    names = by_class(encoder.names + encoder.sparse_names, response)
+    moments, applies = (np.tile(mean, outputs), np.tile(slopes.sd, outputs)), np.ones(len(names), dtype=bool)
+    return DefaultPrior(names, *moments, slopes.root, anchor, spread.mean / size, applies, outputs)
+
+
+def _overlaid(
+    default: DefaultPrior, own: dict[str, Any], encoder: Encoder, slopes: Slopes
+) -> tuple[FixedPrior, DefaultPrior, dict[str, str]]:
+    """A prior that the user names replaces that coefficient's row of the default, and so holds for it alone."""
+    mean, sd, applies, held = default.mean.copy(), default.sd.copy(), default.applies.copy(), ~default.applies
+    short, dense, outputs = encoder.names + encoder.sparse_names, len(encoder.names), default.outputs
+    for j, name in enumerate(default.names if own else []):
+        if (given := own.get(name, own.get(short[j % len(short)]))) is None:
             continue
+        applies[j] = False
         if isinstance(given, Normal):
-            mean[j : j + 1], precision[j : j + 1] = (each.ravel() for each in given.expand(1))
-        elif isinstance(given, Real) and np.isfinite(float(given)) and outputs == 1 and j < len(encoder.names):
-            mean[j], fixed[j] = given, True
+            mean[j : j + 1], sd[j : j + 1] = given.expand(1)[0], given.expand(1)[1].ravel() ** -0.5
+        elif isinstance(given, Real) and np.isfinite(float(given)) and outputs == 1 and j < dense:
+            mean[j], held[j] = given, True
         else:
             raise ValueError(
                 f"The prior of {name!r} must be a pg.Normal, or a number if it is a dense column's of one output."
             )
-        centred[j // width] &= j % width > 0
+    remarks = dict.fromkeys(np.flatnonzero(slopes.residual).tolist(), " beyond the lower-order terms")
+    remarks |= {} if default.anchor is None else {default.anchor: " at the mean of the predictors"}
+    lines = {
+        name: f"fixed at {mean[j]:g}"
+        if held[j]
+        else _line(mean[j], sd[j]) + remarks.get(j % len(short), "") * bool(applies[j])
+        for j, name in enumerate(default.names)
+    }
+    precision, size = sd**-2.0, dense * outputs
+    joint = precision[:size]
+    if slopes.root is not None:
+        root = np.where(applies[:size, None], block_diag(*[slopes.root] * outputs), np.eye(size))
+        joint = (root.T * joint) @ root
+        mean[:size] = np.linalg.solve(root * sd[:size] / sd[:size, None], mean[:size] / sd[:size]) * sd[:size]
+    centred = np.zeros(outputs, dtype=bool) if default.anchor is None else applies[default.anchor :: len(short)]
+    return FixedPrior(mean, joint, precision[size:], held, centred), replace(default, applies=applies), lines
 
-    lines = {"fixed effects": "a multivariate Normal"} if precision.ndim > 1 else {}
-    for j, name in enumerate(names if precision.ndim == 1 else []):
-        lines[name] = f"fixed at {mean[j]:g}" if fixed[j] else f"Normal({mean[j]:.4g}, {precision[j] ** -0.5:.4g})"
-        lines[name] += " at the mean of the predictors" * bool(j % width == 0 and centred[j // width])
+
+def resolve(prior: Prior, encoder: Encoder, response: Response, tally: Tally, gram: Gram) -> Priors:
+    own, default = dict(prior) if isinstance(prior, dict) else {}, None
+    _check_names(own, encoder, response)
+    if isinstance(prior, Normal):
+        fixed, lines = _all_given(prior, encoder, response)
+    else:
+        slopes = default_slopes(tally.fixed, len(encoder.names), encoder.terms, gram)
+        fixed, default, lines = _overlaid(_default(encoder, response, tally, slopes), own, encoder, slopes)
 
     def choose(name: str, default: Positive) -> Positive | float:
         chosen = _positive(name, own.get(name, default))
@@ -96,10 +153,12 @@ def resolve(
         return chosen
 
     groups = []
-    for term, spread in zip(encoder.groups, slopes, strict=True):
-        scales = 2.5 / np.where(spread.constant, 1.0, spread.sd)
-        chosen = [choose(name, HalfStudentT(3, scale)) for name, scale in zip(sd_names(term), scales, strict=True)]
+    for term, (spread, _) in zip(encoder.groups, tally.groups, strict=True):
+        working = term._replace(effects=term.columns)
+        scales = SLOPE_SD / np.where(spread.constant, 1.0, spread.sd)
+        chosen = [choose(name, HalfStudentT(3, scale)) for name, scale in zip(sd_names(working), scales, strict=True)]
         groups.append(GroupPrior(len(term.levels), chosen, scales.tolist()))
-        lines |= dict.fromkeys(correlation_names(term), "Huang and Wand's, with 3 degrees of freedom")
+        lines[sd_names(working)[0]] += " at the mean of its slopes' variables" * bool(term.basis[0, 1:].any())
+        lines |= dict.fromkeys(correlation_names(working), "Huang and Wand's, with 3 degrees of freedom")
     dispersion = choose("dispersion", DefaultDispersion()) if response.counts else None
-    return Priors(mean, precision, fixed, centred, groups, dispersion, lines)
+    return Priors(fixed, default, groups, dispersion, lines)

@@ -1,5 +1,6 @@
 """Gaussian-process models. A process is one more design, so the same samplers and approximations serve it."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -19,12 +20,11 @@ from polyaglm.model.assemble import constant_of, likelihood_block, scales_of
 from polyaglm.model.base import BaseModel
 from polyaglm.model.coordinates import Coordinates
 from polyaglm.model.learning import MANY_ROWS, learn_kernel, spread_points
-from polyaglm.model.tally import Tally, count_table
+from polyaglm.model.tally import INTERCEPT_SD, Tally, count_table
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_DENSE, check_room
 from polyaglm.runtime.threads import serial_blas
 
-INTERCEPT_SD = 10
 EXACT_ROWS = 500  # up to here the default is the exact process
 POINTS = 100  # inducing points on which a kernel is learned, and the default for many rows
 
@@ -57,6 +57,8 @@ class GaussianProcess(BaseModel):
     kernel: `SquaredExponential()` by default, or `Matern()`. Parameters left as None are learned here, by maximising
         the variational bound, and are fixed from then on; `model.kernel` holds them.
     inducing: a count, an (m, d) array of points, or "all" for the exact process. By default it suits the data's size.
+    intercept: whether to add one to the process.
+    The other arguments are those of `Model.from_arrays`.
     """
 
     def __init__(
@@ -72,12 +74,13 @@ class GaussianProcess(BaseModel):
         weights: Any = None,
         event: Any = None,
         intercept: bool = True,
+        weight_kind: str | None = None,
     ) -> None:
         matrix, kernel = upright(X), SquaredExponential() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise ValueError(f"kernel must be pg.SquaredExponential() or pg.Matern(), not {kernel!r}.")
-        d = as_matrix(matrix).shape[1]
-        inputs, response, outcome, left_out = ArrayData(family, event).read(
+        d, source = (matrix := as_matrix(matrix)).shape[1], ArrayData(family, event, weights, weight_kind)
+        inputs, response, outcome, left_out = source.read(
             ArrayEncoder(d, False, False), matrix, y, trials, weights, offset
         )
         n, tally = len(inputs), Tally.of(inputs, outcome, response)
@@ -113,9 +116,10 @@ class GaussianProcess(BaseModel):
         self.kernel, self.inducing_points = kernel, (encoder.points * scales[:, None]).T + origin
         self.coordinates = Coordinates(np.zeros(p), 0, 1.0, np.ones(p, dtype=bool), np.zeros(p))
         priors = {"function": f"{kernel}, on {len(kept)} inducing points"}
-        priors |= {"Intercept": f"Normal({problem.design.mean[0] + 0:.4g}, {INTERCEPT_SD})"} if intercept else {}
+        priors |= {"Intercept": f"Normal({problem.design.mean[0] + 0:.4g}, {INTERCEPT_SD:g})"} if intercept else {}
         priors |= {"dispersion": str(DefaultDispersion())} if response.counts else {}
-        self.spec = Spec(f"y ~ Gaussian process of {d} inputs", encoder, response, n, left_out, priors, [])
+        counting = replace(source.counting(outcome.varied), observations=float(tally.dense.weight))
+        self.spec = Spec(f"y ~ Gaussian process of {d} inputs", encoder, response, n, left_out, priors, [], counting)
         self.training = Training(rows, outcome, pd.DataFrame(inputs.columns.T, columns=labels_of(X), copy=False))
 
     @staticmethod

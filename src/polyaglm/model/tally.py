@@ -1,16 +1,20 @@
 """What the default priors and the model's notes need to know of the data. Tallies of partitions add up."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from polyaglm.algebra.dense import add_gram
 from polyaglm.algebra.likelihood import Terms
 from polyaglm.data.response import Outcome, Response
 from polyaglm.data.rows import Rows
-from polyaglm.runtime.jit import Floats, jit
-from polyaglm.runtime.threads import over_columns
+from polyaglm.runtime.jit import Floats, Indices, jit
+from polyaglm.runtime.threads import over_columns, serial_blas, spans
+
+SLOPE_SD, INTERCEPT_SD = 2.5, 10.0  # of the default prior, on the scale of the predictor
 
 
 @jit(reorder=True)
@@ -38,6 +42,7 @@ class Spread:
     squares: Floats  # about the mean
     values: Floats  # (p, 3): up to three distinct values, then NaN
     key: Floats  # a random projection, the same for equal columns
+    key_of_ones: float
 
     @classmethod
     def of(cls, columns: Floats, weights: Floats) -> "Spread":
@@ -50,7 +55,8 @@ class Spread:
 
         over_columns(scan, columns)
         shift = out[:, 0] / total
-        return cls(total, out[:, 3] + shift, np.maximum(out[:, 1] - total * shift**2, 0), out[:, 3:], out[:, 2])
+        squares = np.maximum(out[:, 1] - total * shift**2, 0)
+        return cls(total, out[:, 3] + shift, squares, out[:, 3:], out[:, 2], probe.sum())
 
     @classmethod
     def of_sparse(cls, matrix: Any, weights: Floats) -> "Spread":
@@ -60,20 +66,27 @@ class Spread:
         third = np.bincount(matrix.indices, inner, p) > 0
         third |= (low < 0) & (high > 0) & (np.bincount(matrix.indices, minlength=p) < len(weights))
         values = np.column_stack([low, np.where(high > low, high, np.nan), np.where(third, (low + high) / 2, np.nan)])
-        mean, key = weights @ matrix / total, np.random.default_rng(0).random(len(weights)) @ matrix
+        mean, probe = weights @ matrix / total, np.random.default_rng(0).random(len(weights))
         squares = np.bincount(
             matrix.indices, np.repeat(weights, np.diff(matrix.indptr)) * (matrix.data - mean[matrix.indices]) ** 2, p
         )
         zeros = np.maximum(total - weights @ matrix.astype(bool), 0) * (
             np.bincount(matrix.indices, minlength=p) < len(weights)
         )
-        return cls(total, mean, squares + zeros * mean**2, values, key)
+        return cls(total, mean, squares + zeros * mean**2, values, probe @ matrix, probe.sum())
 
     def __add__(self, other: "Spread") -> "Spread":
         total, gap = self.weight + other.weight, other.mean - self.mean
         squares = self.squares + other.squares + gap**2 * self.weight * other.weight / total
         values = np.array([np.r_[np.unique(row), [np.nan] * 2][:3] for row in np.hstack([self.values, other.values])])
-        return Spread(total, self.mean + gap * other.weight / total, squares, values, self.key + other.key)
+        keys = self.key + other.key, self.key_of_ones + other.key_of_ones
+        return Spread(total, self.mean + gap * other.weight / total, squares, values, *keys)
+
+    def beside(self, other: "Spread") -> "Spread":
+        """With other columns of the same rows."""
+        fields = ("mean", "squares", "values", "key")
+        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
+        return replace(self, **joined)
 
     @property
     def sd(self) -> Floats:
@@ -83,11 +96,35 @@ class Spread:
     def constant(self) -> Any:
         return np.isnan(self.values[:, 1])
 
+    @property
+    def two_valued(self) -> Any:
+        return np.isnan(self.values[:, 2]) & ~self.constant
+
+    @cached_property
+    def anchor(self) -> int | None:
+        """The column that serves as the intercept: the first that is constant and not zero."""
+        return next(iter(np.flatnonzero(self.constant & (self.values[:, 0] != 0)).tolist()), None)
+
+    @property
+    def origin(self) -> Floats:
+        """The point about which the columns are compared: their mean, if an intercept can take it up."""
+        return self.mean * (self.anchor is not None)
+
     def default_sd(self) -> Floats:
         """2.5 over a column's sd, or over the distance of its two values; for a constant, 10 over its size."""
-        first, second, third = self.values.T
-        scale = np.where(np.isnan(third), np.abs(second - first), self.sd)
-        return 2.5 / np.where(self.constant, np.where(first == 0, 1.0, np.abs(first) / 4), scale)
+        first, second, _ = self.values.T
+        constant = np.where(first == 0, 1.0, np.abs(first) * SLOPE_SD / INTERCEPT_SD)
+        return SLOPE_SD / np.select([self.constant, self.two_valued], [constant, np.abs(second - first)], self.sd)
+
+    def dummies_of_one(self) -> list[int]:
+        """The first run of neighbouring 0/1 columns that add up to 1 in every row, as all a factor's dummies do."""
+        dummy = (np.isnan(self.values) | (self.values == 0) | (self.values == 1)).all(axis=1)
+        shares, keys = (
+            np.r_[0, np.where(dummy, each, 2).cumsum()] for each in (self.mean, self.key / self.key_of_ones)
+        )
+        ends = np.minimum(np.searchsorted(shares, shares[:-1] + 1 - 1e-9), len(dummy))
+        found = (np.abs(shares[ends] - shares[:-1] - 1) < 1e-9) & (np.abs(keys[ends] - keys[:-1] - 1) < 1e-9)
+        return next((list(range(j, ends[j])) for j in np.flatnonzero(found & self.two_valued)), [])
 
     def twins(self) -> list[tuple[int, int]]:
         """Pairs of equal columns that are not constant."""
@@ -103,6 +140,20 @@ def count_table(terms: Terms) -> pd.Series:
     return pd.Series(terms.weights).groupby(np.round(terms.trials / terms.weights)).sum()
 
 
+def gram_of(columns: Floats, frequency: Floats, which: Indices, centre: Floats) -> Floats:
+    """Σ frequency (x − centre)(x − centre)ᵀ over the rows, for some of the columns (p, n)."""
+    out = np.zeros((len(which), len(which)))
+    with serial_blas():
+        for span in spans(len(frequency), max(200_000 // len(which), 1024)):
+            add_gram(np.subtract(columns[which, span], centre[:, None], order="C"), frequency[span].copy(), out)
+    return out
+
+
+class GroupTally(NamedTuple):
+    spread: Spread  # of the term's columns
+    single: bool  # whether each group has only one observation
+
+
 @dataclass(frozen=True)
 class Tally:
     rows: int
@@ -111,6 +162,9 @@ class Tally:
     constant: float  # of the log-likelihood
     events: Floats  # for each output
     counts: Any  # for a count model, the weight of each distinct count; otherwise 0
+    offset_range: tuple[float, float]
+    sparse: Spread | None  # this and the groups' are of data in memory alone
+    groups: list[GroupTally]
 
     @classmethod
     def of(cls, rows: Rows, outcome: Outcome, response: Response) -> "Tally":
@@ -118,9 +172,24 @@ class Tally:
         frequency, weights = outcome.frequency, outcome.weights
         counts = count_table(response.terms(outcome, rows.offset)) if response.counts else 0
         totals = float(frequency @ rows.offset), float(response.constants(outcome) @ weights), outcome.events @ weights
-        return cls(len(rows), Spread.of(rows.columns, frequency), *totals, counts)
+        sparse = None if rows.sparse is None else Spread.of_sparse(rows.sparse, frequency)
+        single = outcome.trials.max() == 1 if rows.groups else False
+        groups = [
+            GroupTally(Spread.of(term.values, frequency), bool(single and np.bincount(term.codes).max() == 1))
+            for term in rows.groups
+        ]
+        offsets = float(rows.offset.min()), float(rows.offset.max())
+        return cls(len(rows), Spread.of(rows.columns, frequency), *totals, counts, offsets, sparse, groups)
+
+    @cached_property
+    def fixed(self) -> Spread:
+        """Of the dense and then the sparse columns."""
+        return self.dense if self.sparse is None else self.dense.beside(self.sparse)
 
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.counts.add(other.counts, fill_value=0) if isinstance(self.counts, pd.Series) else 0
         totals = self.offset_sum + other.offset_sum, self.constant + other.constant, self.events + other.events
-        return Tally(self.rows + other.rows, self.dense + other.dense, *totals, counts)
+        offsets = self.offset_range + other.offset_range
+        return Tally(
+            self.rows + other.rows, self.dense + other.dense, *totals, counts, (min(offsets), max(offsets)), None, []
+        )

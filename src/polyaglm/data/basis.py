@@ -1,0 +1,185 @@
+"""The working columns of a formula: the same model as the user's, in columns that ignore where a zero lies.
+
+Two changes are made wherever they keep the column space.
+
+- A factor coded with all its levels, as after `0 +`, becomes a constant and the usual dummies.
+- A number that enters a product or a power is centred first, so that a timestamp's square keeps its digits.
+
+Default priors, fitting and prediction all use the working columns. A `Basis` gives the user's coefficients.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import product as combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from polyaglm.data import columns
+from polyaglm.data.expressions import Expression
+from polyaglm.data.products import Centres, Coding, Product
+from polyaglm.data.rows import Basis
+from polyaglm.runtime.jit import Floats, Indices
+
+type Key = tuple[tuple[str, bool], ...]  # a product, sorted
+
+
+class Working(NamedTuple):
+    products: list[Product]
+    centres: Centres
+    names: list[str]  # of the columns
+    basis: Basis
+
+
+class _Piece(NamedTuple):
+    """A working product, and how it came from one of the user's."""
+
+    product: Product
+    stands_for: Indices  # for each of its columns, the place of the user's column that it replaces
+    split: list[str]  # the factors whose first level has gone to another piece
+    renamed: bool
+    held: bool  # the user has a prior on one of its coefficients, which must therefore keep their meaning
+
+
+def _key(product: Product) -> Key:
+    return tuple(sorted(product))
+
+
+def _without(product: Product, text: str, count: int = 1) -> Key:
+    """The product less `count` of its factors `text`."""
+    dropped = [j for j, (each, _) in enumerate(product) if each == text][:count]
+    return _key([each for j, each in enumerate(product) if j not in dropped])
+
+
+def _monomials(text: str, coding: Coding, table: pd.DataFrame) -> list[list[str]] | None:
+    """`Expression.monomials`, if its factors are numbers. They are added to `coding`."""
+    if text in coding.levels or coding.expressions[text].bare or not (found := coding.expressions[text].monomials()):
+        return None
+    atoms = {each: coding.expressions.get(each) or Expression(each) for each in found[0]}
+    if any(atom.bare and columns.is_labels(atom.column(table)) for atom in atoms.values()):
+        return None
+    coding.expressions.update(atoms)
+    coding.parts.update({each: [""] for each in atoms})
+    return found
+
+
+def _pieces(products: list[Product], held: list[bool], coding: Coding, monomials: dict[str, Any]) -> list[_Piece]:
+    pieces, first = [], 0
+    for product, hold in zip(products, held, strict=True):
+        whole = [text for text, reduced in product if not (reduced or hold) and coding.sums_to_one(text)]
+        choices: list[list[tuple[Product, Indices]]] = []  # for each factor: what it can become, and of which columns
+        for text, reduced in product:
+            own = np.arange(coding.count(text, reduced))
+            if text in whole:
+                choices.append([([], own[:1]), ([(text, True)], own[1:])])
+            elif monomials.get(text):
+                choices.append(
+                    [([(each, False) for each in atoms], own[[j]]) for j, atoms in enumerate(monomials[text])]
+                )
+            else:
+                choices.append([([(text, reduced)], own)])
+        for chosen in combinations(*choices):
+            places, stride = np.array([first]), 1
+            for factor, (_, own) in zip(product, chosen, strict=True):
+                places, stride = (stride * own[:, None] + places).ravel(), stride * coding.count(*factor)
+            working = [each for factors, _ in chosen for each in factors]
+            pieces.append(
+                _Piece(working, places, [text for text in whole if (text, True) in working], bool(whole), hold)
+            )
+        first += coding.width([product])
+    return sorted(pieces, key=lambda each: (coding.is_sparse(each.product), bool(each.product)))
+
+
+def _shiftable(pieces: list[_Piece], coding: Coding) -> list[str]:
+    """The numbers in products whose shift adds only columns that are there already, and free to take it up."""
+    free = {_key(each.product) for each in pieces if not each.held}
+    within = defaultdict(list)
+    for piece in pieces:
+        for text in dict(piece.product):
+            if coding.parts.get(text) == [""]:
+                within[text].append(piece.product)
+    return [
+        text
+        for text, products in within.items()
+        if any(len(each) > 1 for each in products) and all(_without(each, text) in free for each in products)
+    ]
+
+
+class _Grids:
+    """The places of each piece's working columns, as an array with an axis for each factor of several columns."""
+
+    def __init__(self, pieces: list[_Piece], coding: Coding) -> None:
+        self.size = 0
+        self.places: dict[Key, Indices] = {}
+        self.axes: dict[Key, list[str]] = {}
+        for piece in pieces:
+            wide = [each for each in piece.product if coding.parts.get(each[0]) != [""]]
+            places = self.size + np.arange(len(piece.stands_for))
+            grid = places.reshape([coding.count(*each) for each in wide], order="F")
+            self.places[_key(piece.product)] = grid.transpose(sorted(range(len(wide)), key=wide.__getitem__))
+            self.axes[_key(piece.product)] = sorted(text for text, _ in wide)
+            self.size += len(places)
+
+    def identity_plus(self, entries: list[tuple[Indices, Indices, float]]) -> Any:
+        """I, plus each value at its rows and columns."""
+        entries = [(np.arange(self.size), np.arange(self.size), 1.0), *entries]
+        row, column, value = np.hstack([np.reshape(np.broadcast_arrays(*each), (3, -1)) for each in entries])
+        return sparse.csr_array((value, (row.astype(int), column.astype(int))), (self.size, self.size))
+
+    def uncentre(self, text: str, centre: float) -> Any:
+        """From the coefficients of (x − c)ᵏ to those of xᵏ, by the binomial theorem."""
+        entries = []
+        for key, places in self.places.items():
+            power = key.count((text, False))
+            for j in range(1, power + 1):
+                entries.append((self.places[_without([*key], text, j)], places, math.comb(power, j) * (-centre) ** j))
+        return self.identity_plus(entries)
+
+    def join(self, text: str, pieces: list[_Piece]) -> Any:
+        """From each level's difference to its own coefficient, by adding the first level's."""
+        entries = []
+        for piece in (each for each in pieces if text in each.split):
+            key, first = _key(piece.product), self.places[_without(piece.product, text)]
+            entries.append((self.places[key], np.expand_dims(first, self.axes[key].index(text)), 1.0))
+        return self.identity_plus(entries)
+
+
+def working_columns(
+    products: list[Product],
+    coding: Coding,
+    table: pd.DataFrame,
+    frequency: Floats,
+    given: Collection[str],
+    intercept: str,
+) -> Working | None:
+    """The working columns for the user's `products`, or None if those serve as they are.
+
+    table, frequency: rows from whose weighted means the centres are taken.
+    given: the names of the columns that have the user's own priors.
+    intercept: the name of a column of ones.
+    """
+    monomials = {text: _monomials(text, coding, table) for product in products for text, _ in product}
+    if not any(monomials.values()) and [] in products and max(map(len, products)) < 2:
+        return None
+    products = sorted(products, key=coding.is_sparse)
+    held = [bool(given) and any(name in given for name in coding.names([each], intercept)) for each in products]
+    pieces = _pieces(products, held, coding, monomials)
+    if len({_key(each.product) for each in pieces}) < len(pieces):  # as in x:z + I(x * z)
+        pieces = _pieces(products, held, coding, {})
+    shifted = _shiftable(pieces, coding)
+    if len({_key(each.product) for each in pieces}) < len(pieces) or not (shifted or any(p.renamed for p in pieces)):
+        return None
+    centres = {text: float(np.average(coding.numbers(text, table)[0], weights=frequency)) for text in shifted}
+    grids, names = _Grids(pieces, coding), coding.names(products, intercept)
+    matrix = grids.identity_plus([])
+    for text, centre in centres.items():
+        matrix = grids.uncentre(text, centre) @ matrix
+    for text in dict.fromkeys(text for each in pieces for text in each.split):
+        matrix = grids.join(text, pieces) @ matrix
+    order = np.argsort(np.concatenate([each.stands_for for each in pieces]))
+    own = (coding.names([p.product], intercept) if p.renamed else [names[j] for j in p.stands_for] for p in pieces)
+    working_names = [name for each in own for name in each]
+    return Working([each.product for each in pieces], centres, working_names, Basis.of(names, matrix[order]))

@@ -1,0 +1,56 @@
+"""What weights mean, and how many observations each row of a table stands for."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import columns
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.messages import check_known
+
+ROUNDING = 1e-9  # a weight this near a whole number, relatively, is that number
+
+
+@dataclass(frozen=True)
+class Counting:
+    """How the training rows were counted, so that the rows of any table can be counted in the same way."""
+
+    trials: str | None = None  # the column that held them
+    weights: str | None = None  # likewise
+    apart: bool = False  # some that vary were given apart from any column
+    survey: bool = False
+    dropping: list[str] = field(default_factory=list)  # the columns in which a missing value left a row out
+    observations: float | None = None  # Σ trials × weights
+
+
+def check_kind(kind: str | None, weights: Any) -> None:
+    if kind is not None:
+        check_known("weight_kind", kind, ["frequency", "survey"])
+        if weights is None:
+            raise ValueError("weight_kind says what the `weights` are, but there are none.")
+
+
+def read_weights(weights: pd.Series, kind: str | None) -> Floats:
+    values = columns.numbers(weights)
+    columns.refuse(values < 0, weights, "Weights cannot be negative")
+    if kind is not None:
+        return values.copy()
+    whole = np.round(values)
+    rule = (
+        'Say what the weights are: weight_kind="survey" for sampling weights, or "frequency" if a row counts as '
+        "that many observations. Without it they must be whole numbers"
+    )
+    columns.refuse(np.abs(values - whole) > ROUNDING * values, weights, rule)
+    return whole
+
+
+def kish_sums(trials: Floats, weights: Floats) -> Floats:
+    """Σw and Σw² over the observations. Each trial is one, so counts and single rows give the same."""
+    return np.array([trials @ weights, trials @ weights**2])
+
+
+def weight_scale(kind: str | None, sums: Floats) -> float:
+    """What makes survey weights add up to Kish's effective size, (Σw)² / Σw². For frequencies it is 1."""
+    return float(sums[0] / sums[1]) if kind == "survey" else 1.0

@@ -1,0 +1,46 @@
+"""From a tally of the data to a model's priors, its notes and its printed description."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from polyaglm.algebra.priors import Normal
+from polyaglm.data.response import Response
+from polyaglm.data.rows import Encoder
+from polyaglm.data.weights import Counting
+from polyaglm.fit.parts import Spec
+from polyaglm.model.defaults import Gram
+from polyaglm.model.notes import column_notes, group_notes, outcome_notes
+from polyaglm.model.priors import Prior, Priors, resolve
+from polyaglm.model.tally import Tally
+from polyaglm.runtime.messages import notice
+
+
+class Surveyed(NamedTuple):
+    """What reading the training rows has found."""
+
+    title: str
+    encoder: Encoder
+    response: Response
+    counting: Counting
+    tally: Tally
+    left_out: dict[str, int]
+    notes: list[str]
+
+
+def describe(data: Surveyed, prior: Prior, probe: Gram, gram: Gram) -> tuple[Spec, Priors]:
+    """`gram` reads the rows again, and `probe` a few of them."""
+    encoder, response, tally = data.encoder, data.response, data.tally
+    if response.classes and (encoder.groups or encoder.sparse_names):
+        raise ValueError(f"Group effects and factors of over 200 levels are not offered for {response.family} models.")
+    if encoder.sparse_names and isinstance(prior, Normal) and prior.precision.ndim > 1:
+        raise ValueError("A prior with covariances is not offered with a factor of over 200 levels.")
+    priors = resolve(prior, encoder, response, tally, gram)
+    notes, unheld = column_notes(encoder, tally, probe, gram)
+    notes += outcome_notes(tally, response) + data.notes
+    for term, own in zip(encoder.groups, tally.groups, strict=True):
+        notes += [note for note in group_notes(term, own, response) if note not in notes]
+    for note in notes:
+        notice(note)
+    counting = replace(data.counting, observations=float(tally.dense.weight))
+    spec = Spec(data.title, encoder, response, tally.rows, data.left_out, priors.lines, notes, counting)
+    return spec, replace(priors, default=priors.default and replace(priors.default, noted=unheld))

@@ -1,0 +1,31 @@
+"""Finding the intercept of columns that the user made: a constant, or dummies that add up to one."""
+
+from typing import Any
+
+import numpy as np
+
+from polyaglm.data.arrays import ArrayEncoder
+from polyaglm.data.learning import Given
+from polyaglm.data.products import MOST_DUMMIES
+from polyaglm.model.tally import Tally
+
+
+def with_intercept(encoder: Any, tally: Tally, given: Given) -> Any:
+    """An encoder of the same model with a dense constant column, against which others can be centred.
+
+    None if `encoder` has one, or if its columns make none. Of a sparse matrix, the columns whose mean is further than
+    an sd from zero become dense too. They are mostly not zero, so that costs no memory.
+    """
+    if given.all_fixed or tally.dense.anchor is not None:
+        return None
+    is_sparse = isinstance(encoder, ArrayEncoder) and encoder.is_sparse
+    spread, names = tally.fixed if is_sparse else tally.dense, encoder.names + encoder.sparse_names
+    ones = spread.dummies_of_one() if spread.anchor is None else [spread.anchor]
+    if not ones or (len(ones) > 1 and any(names[j] in given.names for j in ones)):
+        return None
+    changes = {"ones": ones} if len(ones) > 1 else {}
+    if is_sparse:
+        distance = np.abs(spread.mean) / np.maximum(spread.sd, 1e-100 * np.abs(spread.mean) + 1e-300)
+        far = np.argsort(-distance, kind="stable")[: min(MOST_DUMMIES, int((distance > 1).sum()))]
+        changes["dense"] = np.union1d(far, ones[:1]).tolist()
+    return type(encoder)(**encoder.state() | changes)
