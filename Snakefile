@@ -50,7 +50,9 @@ def results_read_by(wildcards):
 
 
 PYTHON = sys.executable
-RUN = "{PYTHON:q} {input.code[0]:q} --settings {params.settings:q} --outputs {output:q}"
+# A job ends with the Snakemake that started it, which on a cluster is the one on the job's own node. `exec` makes the
+# script that process's child, and the shell's $PPID names it.
+RUN = "exec {PYTHON:q} {input.code[0]:q} --parent $PPID --settings {params.settings:q} --outputs {output:q}"
 RUN_ON_DATA = RUN + " --inputs {input.data:q}"
 COMPILED = ancient("results/compiled.json")
 LOCK = FileLock(".snakemake/run.lock")

@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 import polyaglm as pg
@@ -159,6 +160,43 @@ def test_after_a_kill_the_same_command_recovers_with_the_same_numbers(study):
             run.wait()
     study.run("gibbs")
     assert study.read("results/primer/gibbs.json") == before
+
+
+def running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize(
+    ("source", "line", "target"),
+    [
+        ("scripts/analysis.py", "write_text(summary,", "results/analyses/mine/fit.nc"),
+        ("notebooks/2_gibbs.py", "import ", "results/site/2_gibbs.html"),
+    ],
+)
+def test_jobs_and_kernels_end_when_snakemake_alone_is_killed(study, source, line, target):
+    """A job that lived on would overwrite the results of the next run."""
+    begun, jobs = study.folder / f"{Path(source).stem}.begun", []
+    (study.folder / target).unlink()
+    with study.edited(source, f"\n{line}", f"\nopen({str(begun)!r}, 'w')\n__import__('time').sleep(600)\n{line}"):
+        run = subprocess.Popen(study.command(target), stderr=subprocess.DEVNULL, **study.options)
+        try:
+            while not begun.exists() and run.poll() is None:
+                time.sleep(0.1)
+            jobs = psutil.Process(run.pid).children(recursive=True)
+            run.kill()
+            run.wait()
+            give_up = time.monotonic() + 60  # only a job that lives on takes so long
+            while any(map(running, jobs)) and time.monotonic() < give_up:
+                time.sleep(0.1)
+            assert jobs and not any(map(running, jobs))
+        finally:
+            run.kill()
+            for job in filter(running, jobs):
+                job.kill()
+    study.run(target)
+    assert (study.folder / target).exists()
 
 
 def test_an_edit_deep_in_compiled_code_reaches_the_results(study):
