@@ -68,7 +68,7 @@ def remainder(x: float, level: int) -> float:
 @jit(inner=True)
 def draw_by_jumps(stream: Stream, b: float, c: float) -> float:
     """One draw of PG(b, c), for 0 ≤ c ≤ 10⁴⁰."""
-    level = (b >= SWITCHES[0]) + (b >= SWITCHES[1])
+    level = int(b >= SWITCHES[0]) + int(b >= SWITCHES[1])
     tilt = 0.5 * c * c
     spread = math.sqrt(0.5 / (tilt + HALF_PI2))
     total = inverse_gaussian(stream, spread * (2.0 / b)) * (0.5 * b * spread)

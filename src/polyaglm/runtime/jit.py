@@ -11,6 +11,7 @@ from numba.core import event
 from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
+from polyaglm.runtime.cache import cache_for
 from polyaglm.runtime.messages import notice
 from polyaglm.runtime.sources import sources
 
@@ -46,6 +47,13 @@ class _Deferring(Compiler):
         super().__init__(typing, target, library, *rest)
 
 
+def _interpreted(function: Compiled, inner: bool) -> Compiled:
+    """For NUMBA_DISABLE_JIT=1. Like compiled code, it is silent when the random stream's integers wrap around."""
+    plain: Any = function if inner else np.errstate(all="ignore")(function)
+    plain.py_func = function
+    return plain
+
+
 def jit(
     *, inner: bool = False, inline: bool = False, allocates: bool = False, reorder: bool = False, brief: bool = False
 ) -> Callable[[Compiled], Compiled]:
@@ -59,6 +67,8 @@ def jit(
     """
 
     def decorate(function: Compiled) -> Compiled:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return _interpreted(function, inner)
         options: dict[str, Any] = {
             "error_model": "numpy",
             "fastmath": {"reassoc", "contract", "nsz"} if reorder else {"contract"},
@@ -71,10 +81,9 @@ def jit(
             return numba.njit(pipeline_class=_Deferring, **options)(function)
         # numba names a cache file after the function, and watches only that function's own source file.
         function.__qualname__ += "_" + _digest(function.__code__.co_filename)
-        try:
-            return numba.njit(cache=True, nogil=not brief, **options)(function)
-        except RuntimeError:  # nowhere to write a cache
-            return numba.njit(nogil=not brief, **options)(function)
+        dispatcher = numba.njit(nogil=not brief, **options)(function)
+        dispatcher._cache = cache_for(function)  # as cache=True would, but with a cache that survives faults
+        return dispatcher
 
     return decorate
 
