@@ -109,7 +109,13 @@ def _read(file: Path) -> dict[str, Any]:
     with stored:
         with _refusing_damage(file):
             found = int(np.asarray(stored.attrs["polyaglm_format"]).item())
-            datasets = {name: stored[name] for name in stored if not stored[name].is_scale}
+            datasets = {"description": stored["description"]}
+
+            def note(item: dict[str, Any]) -> None:  # listing a damaged file's variables crashes HDF5 1.14
+                if "array" in item:
+                    datasets[item["array"]] = stored[item["array"]]
+
+            json.loads(datasets["description"][()].tobytes(), object_hook=note)
         if found > FORMAT_VERSION:
             raise ValueError(f"{file.name} has format version {found}, from a later polyaglm. Upgrade to open it.")
         check_room(sum(each.size for each in datasets.values()), "The stored draws", "Open it with more memory.")
