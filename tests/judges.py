@@ -1,7 +1,7 @@
 """Comparisons in Monte Carlo standard errors, and posteriors by brute force."""
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 
 def assert_agrees(summary, mean, sd, reference_ess=np.inf, errors=4.5):

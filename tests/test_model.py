@@ -113,7 +113,7 @@ def test_the_design_is_formulaics(right, trial):
     expected, model = formulaic.model_matrix(right, trial, context={}), pg.Model(f"y ~ {right}", trial)
     fit = model.approximate("cavi", seed=0)
     assert list(fit.summary().index) == list(expected.columns) or "raw=True" in right  # which formulaic numbers from 0
-    assert_same(fit.predict(trial, kind="link")["mean"], expected @ fit.summary()["mean"], 1e-10)
+    assert_same(fit.predict(trial, kind="link")["mean"], expected.to_numpy() @ fit.summary()["mean"], 1e-10)
 
 
 def test_parameter_names_and_reference_levels(trial):

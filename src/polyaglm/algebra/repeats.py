@@ -9,13 +9,13 @@ import pandas as pd
 from polyaglm.runtime.jit import Floats, Indices
 
 
-def repeats(columns: Sequence[Floats], sparse: Any = None) -> tuple[Indices, Indices] | None:
+def repeats(columns: Sequence[Floats], sparse: Any = None, fewest: int = 32) -> tuple[Indices, Indices] | None:
     """One position for each distinct row, and each row's number among those. None unless that halves the rows.
 
-    The rows are those of the `columns` (n,) beside a CSR array, if one is given.
+    The rows are those of the `columns` (n,) beside a CSR array, if one is given. Under `fewest` are not worth a search.
     """
     n = len(columns[0])
-    if n < 32:
+    if n < fewest:
         return None
 
     if sparse is not None:

@@ -76,6 +76,7 @@ class Expression:
         nodes = list(ast.walk(self._root))
         self._learners = [n for n in nodes if isinstance(n, ast.Call) and _function(n) in transforms.OPTIONS]
         self.learns = bool(self._learners)
+        self.curves = any(_function(n) in PLAIN or isinstance(n, ast.BinOp) for n in nodes)  # perhaps without bound
         self.steps = self.forced or any(
             isinstance(n, (ast.Compare, ast.Mod, ast.FloorDiv)) or _function(n) in _STEPS for n in nodes
         )

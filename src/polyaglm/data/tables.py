@@ -11,7 +11,7 @@ from polyaglm.data.columns import Meaning
 from polyaglm.data.expressions import Expression
 from polyaglm.data.products import Centres, Coding, Product
 from polyaglm.data.rows import Basis, FixedTerm, GroupRows, GroupTerm, Rows, after_summing
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, Indices
 
 
 class GroupCoding(NamedTuple):
@@ -96,6 +96,10 @@ class TableEncoder:
         rest = self.coding.variables(self.coding.expressions if grouped else self._offsets)
         return list(dict.fromkeys(self.predictors() + rest))
 
+    def group_variables(self) -> list[str]:
+        """The columns from which groups are named."""
+        return self.coding.variables(text for group in self._varying for text in group.by)
+
     def grouping(self) -> list[str]:
         """The columns that only name groups."""
         by = [text for group in self._varying for text in group.by if self.coding.expressions[text].bare]
@@ -116,9 +120,9 @@ class TableEncoder:
             return pd.Series(ranked, column.index, name=column.name)
         return meaning.read(column.cat.as_unordered() if columns.kind(column) == "ordered label" else column)
 
-    def table(self, new: Any, grouped: bool = True) -> pd.DataFrame:
-        """The columns that are needed of any table, as they were meant in training. Any label can name a group."""
-        table = frames.as_table(new, self.variables(grouped))
+    def table(self, new: Any, names: list[str] | None = None) -> pd.DataFrame:
+        """The model's columns of any table, or some, as they were meant in training. Any label can name a group."""
+        table = frames.as_table(new, self.variables() if names is None else names)
         columns.complete_rows(table, drop=False)
         for name in table.columns.difference(self.grouping(), sort=False) if self._varying else table.columns:
             if (read := self.read(column := table[name])) is not column:
@@ -128,20 +132,33 @@ class TableEncoder:
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
         if offset is not None:
             raise ValueError("A formula's offset is taken from the new rows; do not pass one.")
-        return self.rows(self.table(new, grouped), grouped)
+        return self.rows(self.table(new, self.variables(grouped)), grouped)
 
-    def rows(self, table: pd.DataFrame, grouped: bool = True) -> Rows:
-        """Encode training rows, or those that have passed through `table`."""
+    def rows(self, table: pd.DataFrame, grouped: bool = True, naming: pd.DataFrame | None = None) -> Rows:
+        """Encode training rows, or those that have passed through `table`. Another table may be `naming` the groups."""
+        naming = table if naming is None else naming
         sparse = self.coding.sparse(self._sparse, self._centres, table) if self._sparse else None
-        groups = [self._group_rows(each, table) for each in self._varying] if grouped else []
+        groups = [self._group_rows(each, table, naming) for each in self._varying] if grouped else []
         dense = self.coding.dense(self._dense, self._centres, table)
         if self._ones:
             dense[self._ones[0]] = dense[self._ones].sum(axis=0)
         return Rows(dense, self._offset(table), sparse, groups)
 
-    def _group_rows(self, group: GroupCoding, table: pd.DataFrame) -> GroupRows:
+    def _group_codes(self, group: GroupCoding, table: pd.DataFrame) -> tuple[Indices, list[str]]:
         factors = [self.coding.expressions[text].column(table) for text in group.by]
-        codes, unseen = labels.codes(labels.crossed(factors, group.levels), group.levels)
+        return labels.codes(labels.crossed(factors, group.levels), group.levels)
+
+    def unseen(self, new: Any) -> dict[str, tuple[int, list[str]]]:
+        """For each grouping with labels that training did not have: how many of the `new` rows have them, and which."""
+        table = self.table(new, self.group_variables())
+        found: dict[str, tuple[int, list[str]]] = {}
+        for name, group in {term.name: each for term, each in zip(self.groups, self._varying, strict=True)}.items():
+            codes, unseen = self._group_codes(group, table)
+            found |= {name: (int((codes >= len(group.levels)).sum()), unseen)} if unseen else {}
+        return found
+
+    def _group_rows(self, group: GroupCoding, table: pd.DataFrame, naming: pd.DataFrame) -> GroupRows:
+        codes, unseen = self._group_codes(group, naming)
         values = self.coding.dense(group.effects, group.centres or {}, table)
         values -= 0 if group.means is None else group.means[:, None]
         return GroupRows(codes, values if group.only is None else values[[group.only]], unseen)

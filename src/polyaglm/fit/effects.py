@@ -1,116 +1,128 @@
-"""Average effects on the scale of the outcome: predictions with one variable changed, averaged over rows."""
+"""Average effects on the scale of the outcome: which values of a variable are set against which."""
 
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polyaglm.data import columns, frames, labels
-from polyaglm.data.arrays import labels_of, vector
-from polyaglm.data.rows import GroupRows, Rows
+from polyaglm.data.expressions import Expression
 from polyaglm.data.tables import TableEncoder
-from polyaglm.fit.parts import Training
+from polyaglm.fit.averages import Named, Setting, averages, encode
+from polyaglm.fit.population import Population
 from polyaglm.fit.predictor import Predictor
 from polyaglm.fit.summary import summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
 
-MOST_ROWS = 20_000  # averages over more rows use a sample of this many
 MOST_LEVELS = 30  # a factor with more is left out of the table of all effects
+GRID_POINTS = 15
+STEP = 1e-4  # of a central difference, in the variable's sds, unless a row needs less
+REFINEMENT, MOST_REFINEMENTS = 30, 8  # a row's step is divided by the first until its slope moves by under...
+SLOPE_ERROR = 1e-3  # ... this share
 
 
 class Averager:
-    def __init__(self, predictor: Predictor, table: pd.DataFrame, weights: Floats, offset: Floats | None) -> None:
-        self.predictor, self.encoder = predictor, predictor.draws.spec.encoder
-        self.variables = self.encoder.predictors() if isinstance(self.encoder, TableEncoder) else list(table.columns)
-        if len(table) > MOST_ROWS:
-            rows = np.random.default_rng(0).choice(len(table), MOST_ROWS, replace=False)
-            table, weights, offset = table.iloc[rows], weights[rows], None if offset is None else offset[rows]
-        self.table, self.weights, self.offset = table, weights / weights.sum(), offset
-
-    def _encode(self, table: pd.DataFrame) -> Rows:
-        return self.encoder.encode(table, self.offset, self.predictor.groups != "typical")
-
-    @cached_property
-    def _own_groups(self) -> list[GroupRows]:
-        return self._encode(self.table).groups
+    def __init__(self, predictor: Predictor, people: Population) -> None:
+        encoder = predictor.draws.spec.encoder
+        self.predictor, self.people = predictor, people.merged()
+        self.formula = encoder if isinstance(encoder, TableEncoder) else None
+        self.variables = self.formula.predictors() if self.formula else list(people.table.columns)
 
     def _column(self, variable: str) -> pd.Series:
         check_known("predictor", variable, self.variables)
-        return self.table[variable]
+        return self.people.table[variable]
 
-    def average(self, variable: str, values: Any) -> Any:
-        """Draws (outputs, S) of the mean prediction with `variable` set to `values`."""
+    def _expressions(self, variable: str) -> list[Expression]:
+        known = self.formula.coding.expressions.values() if self.formula else []
+        return [each for each in known if variable in each.variables]
+
+    def at(self, variable: str, values: list[Any], combine: Callable[[list[Floats]], Named]) -> Named:
+        """What `combine` makes of the average predictions with `variable` set to each of `values`."""
         self._column(variable)
-        changed = self.table.copy(deep=False)
-        changed[variable] = values
-        rows = self._encode(changed)
-        if rows.groups:  # a row keeps its groups, even if the variable also names them
-            kept = zip(rows.groups, self._own_groups, strict=True)
-            rows = replace(rows, groups=[own._replace(values=new.values) for new, own in kept])
-        return sum(self.predictor.blocks(lambda some, span: self.weights[span] @ self.predictor.mean(some), rows))
+        settings = []
+        for value in values:
+            column = frames.as_column([value], variable)
+            columns.complete_rows(column.to_frame(), drop=False)
+            settings.append(Setting(variable, (self.formula.read(column) if self.formula else column).array))
+        names_groups = self.formula is not None and variable in self.formula.group_variables()
+        return averages(self.predictor, self.people.merged(None if names_groups else variable), settings, combine)
 
     def levels(self, variable: str) -> list[Any] | None:
         """A factor's levels, the reference first, or a number's two values. None for other numbers."""
         column = self._column(variable)
-        known = self.encoder.factor_levels(variable) if isinstance(self.encoder, TableEncoder) else None
-        if known is None:
-            if columns.is_labels(column):
-                return labels.levels(column)
-            return sorted(column.unique().tolist()) if column.nunique() == 2 else None
-        own = {labels.label(each): each for each in column.unique().tolist()}
-        return [own.get(each, each) for each in known]
+        if self.formula and (known := self.formula.factor_levels(variable)) is not None:
+            own = {labels.label(each): each for each in column.drop_duplicates().tolist()}
+            return [own.get(each, each) for each in known]
+        if columns.is_labels(column):
+            return labels.levels(column)
+        few = column.iloc[:1000].nunique() <= 2 and column.nunique() == 2
+        return sorted(column.drop_duplicates().tolist()) if few else None
+
+    def _quantiles(self, variable: str, shares: list[float]) -> list[Any]:
+        """Values that the variable takes, with each row counted by its weight."""
+        column = self._column(variable)
+        x = columns.numbers(column)
+        found = np.quantile(x, shares, method="inverted_cdf", weights=self.people.weights)
+        return [column.iloc[(x == each).argmax()] for each in (found if found[0] < found[-1] else (x.min(), x.max()))]
 
     def grid(self, variable: str) -> list[Any]:
-        values = self.levels(variable)
-        if values is None:
-            low, high = np.quantile(columns.numbers(self.table[variable]), [0.01, 0.99])
-            values = np.linspace(low, high, 15).tolist()
-            values = pd.to_datetime(values, unit="D").tolist() if self.table[variable].dtype.kind == "M" else values
-        return values
+        if (levels := self.levels(variable)) is not None:
+            return levels
+        low, high = self._quantiles(variable, [0.01, 0.99])
+        return [low + (high - low) * share for share in np.linspace(0, 1, GRID_POINTS)]
 
-    def effects(self, variable: str) -> dict[str, Floats]:
-        """Each level against the reference, or the slope per unit by a central difference.
+    def effects(self, variable: str) -> Named:
+        """Each level against the reference, or the slope per unit.
 
         A number that enters through a step has no slope, so its upper quartile is set against its lower.
         """
-        if (levels := self.levels(variable)) is not None:
-            base = self.average(variable, levels[0])
-            names = [f"{variable}: {labels.label(each)} vs {labels.label(levels[0])}" for each in levels[1:]]
-            return {name: self.average(variable, each) - base for name, each in zip(names, levels[1:], strict=True)}
-        x = columns.numbers(self.table[variable])
-        expressions = self.encoder.coding.expressions.values() if isinstance(self.encoder, TableEncoder) else []
-        if any(each.steps and variable in each.variables for each in expressions):
-            a, b = np.quantile(x, [0.25, 0.75], method="nearest")
-            a, b = (a, b) if a < b else (x.min(), x.max())
-            return {f"{variable}: {b:g} vs {a:g}": self.average(variable, b) - self.average(variable, a)}
-        step = 1e-4 * (x.std() or 1.0)
-        low = np.maximum(x - step, x.min())  # a transform may be undefined below the data
-        change = self.average(variable, low + 2 * step) - self.average(variable, low)
-        return {f"{variable}: per {'day' if self.table[variable].dtype.kind in 'mM' else 'unit'}": change / (2 * step)}
+        levels = self.levels(variable)
+        if levels is None and (ends := self._differences(variable)) is not None:
+            unit = "unit" if columns.kind(self._column(variable)) == "number" else "day"
+            return averages(self.predictor, self.people, ends, lambda at: {f"{variable}: per {unit}": at[1] - at[0]})
+        values = levels or self._quantiles(variable, [0.25, 0.75])
+        shown = [f"{each:g}" if isinstance(each, float) and not levels else labels.label(each) for each in values]
+        names = [f"{variable}: {each} vs {shown[0]}" for each in shown[1:]]
+        return self.at(variable, values, lambda at: {name: at[j] - at[0] for j, name in enumerate(names, 1)})
 
-    def table_of(self, draws: dict[Any, Floats], level: float) -> pd.DataFrame:
+    def _differences(self, variable: str) -> list[Setting] | None:
+        """The two ends of a central difference in each row, or None if there is no slope.
+
+        A transform such as log(x) bends far more in some rows than in others, so each row gets a step to suit it.
+        """
+        expressions, x = self._expressions(variable), columns.numbers(self._column(variable))
+        if any(each.steps for each in expressions):
+            return None
+        least, most, mean = x.min(), x.max(), np.average(x, weights=self.people.weights)
+        sd = np.sqrt(np.average((x - mean) ** 2, weights=self.people.weights))
+        step = np.full(len(x), STEP * (sd if least < most else abs(least) or 1.0))
+        centre = Predictor(self.predictor.draws.at_mean(), self.predictor.groups)
+
+        def ends(rows: Any, step: Floats) -> list[Setting]:
+            low = np.maximum(np.minimum(x[rows] - step, most - 2 * step), least)  # a transform may end with the data
+            high = low + 2 * step
+            return [Setting(variable, each, 1 / (high - low)) for each in (low, high)]
+
+        def slope(rows: Any, step: Floats) -> tuple[Floats, Floats]:
+            """Of the predictor at the posterior mean, and its rounding error."""
+            some, (start, end) = self.people.take(rows), ends(rows, step)
+            low, high = (centre.link(encode(centre, some, each))[-1, :, 0] for each in (start, end))
+            return (high - low) / (width := end.values - start.values), 1e-13 * (1 + np.abs(low)) / width
+
+        rough = np.arange(len(x) * any(each.curves for each in expressions))
+        for _ in range(MOST_REFINEMENTS):
+            rough = rough[step[rough] / REFINEMENT > 4 * np.spacing(np.abs(x[rough]))]
+            if not len(rough):
+                return ends(slice(None), step)
+            (coarse, _), (fine, rounding) = slope(rough, step[rough]), slope(rough, step[rough] / REFINEMENT)
+            rough = rough[np.abs(coarse - fine) > SLOPE_ERROR * np.abs(fine) + rounding]
+            step[rough] /= REFINEMENT
+        return None if len(rough) else ends(slice(None), step)  # as for sqrt(x) at 0, whose slope is infinite
+
+    def table_of(self, draws: Named, level: float) -> pd.DataFrame:
         classes = self.predictor.response.classes
         index = pd.MultiIndex.from_product([list(draws), classes]) if classes else pd.Index(list(draws))
         values = np.vstack([np.empty((0, len(self.predictor.draws.x))), *draws.values()])
         return summarise(index, values.T, level)
-
-
-def new_averager(predictor: Predictor, training: Training | None, data: Any, offset: Any) -> Averager:
-    """Over the training rows if they are given, else over `data`. An array's columns are called x0, x1, ..."""
-    encoder: Any = predictor.draws.spec.encoder
-    if training is not None:
-        data, offset = training.table, training.rows.offset
-    if isinstance(encoder, TableEncoder):
-        table, offset = frames.as_table(data), None
-    elif encoder.sparse_names:
-        raise ValueError("Average effects are not offered for sparse input.")
-    else:
-        labels = getattr(encoder, "inputs", encoder).labels
-        data = training.rows.take(slice(None)).columns.T if training and data is None else data
-        table = pd.DataFrame(frames.as_table(data, labels) if labels and labels_of(data) else np.asarray(data))
-        table = table.set_axis(labels or [f"x{j}" for j in range(table.shape[1])], axis=1)
-        offset = None if offset is None else vector(offset, "offset", len(table)).to_numpy()
-    return Averager(predictor, table, training.outcome.frequency if training else np.ones(len(table)), offset)

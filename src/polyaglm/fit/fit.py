@@ -11,14 +11,14 @@ from scipy import sparse
 
 from polyaglm.data import columns
 from polyaglm.data.arrays import vector
-from polyaglm.data.frames import as_table, is_lazy
+from polyaglm.data.frames import as_table, column_names, is_frame, is_lazy
 from polyaglm.data.rows import Rows
 from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
-from polyaglm.fit import storage
+from polyaglm.fit import population, storage
 from polyaglm.fit.conflict import DefaultPrior, prior_note
 from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, watched
-from polyaglm.fit.effects import MOST_LEVELS, Averager, new_averager
+from polyaglm.fit.effects import MOST_LEVELS, Averager
 from polyaglm.fit.loo import Loo, loo
 from polyaglm.fit.names import effect_names
 from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
@@ -27,7 +27,7 @@ from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulat
 from polyaglm.fit.separation import PRIOR_DRIVES, separation_note
 from polyaglm.fit.summary import normal_rows, summarise
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import check_known, notice
+from polyaglm.runtime.messages import check_known, listing, notice
 
 if TYPE_CHECKING:
     from polyaglm.fit.plots import Plots
@@ -209,10 +209,31 @@ class Fit:
                 return predict_outcomes(predictor, rows, self._trials(new, None, len(rows)), level, index)
             return predict(predictor, self.gaussian, rows, level, kind, index)
 
-        return in_pieces(some, new, offset, len(self.spec.encoder.names))
+        new = self._converted(new)
+        table = in_pieces(some, new, offset, len(self.spec.encoder.names))
+        self._note_unseen(new, groups)
+        return table
+
+    def _converted(self, new: Any) -> Any:
+        """Another library's frame as a pandas table, without the columns that a formula does not use."""
+        if isinstance(new, pd.DataFrame) or not is_frame(new):
+            return new
+        if not isinstance(encoder := self.spec.encoder, TableEncoder):
+            return as_table(new)
+        used = {*encoder.variables(), self.spec.response.trials, self.spec.counting.trials}
+        return as_table(new, [name for name in column_names(new) if name in used] or None)
+
+    def _note_unseen(self, new: Any, groups: str) -> None:
+        if new is None or groups != "known" or not isinstance(encoder := self.spec.encoder, TableEncoder):
+            return
+        for name, (count, unseen) in encoder.unseen(new).items() if encoder.groups else ():
+            notice(
+                f"{count:,} {'row has' if count == 1 else 'rows have'} a level of {name!r} that was not seen in "
+                f"training: {listing(unseen, 3)}. Such groups are drawn from the population of groups."
+            )
 
     def _trials(self, new: Any, trials: Any, n: int) -> Floats:
-        stated = self.spec.response.trials
+        stated = self.spec.counting.trials or self.spec.response.trials
         if trials is None and new is None:
             return self.trained_on().outcome.trials
         if trials is None and isinstance(stated, str):
@@ -233,6 +254,7 @@ class Fit:
     ) -> Any:
         """Predictive draws of the outcome, (draws, rows): counts of events, or labels. At most the fit's own draws."""
         rows = self._rows(new, offset, groups)[0]
+        self._note_unseen(new, groups)
         codes = simulate(self._predictor(groups, draws), rows, self._trials(new, trials, len(rows)), seed)
         return np.array(self.spec.response.classes)[codes] if self.spec.response.classes else codes
 
@@ -241,16 +263,28 @@ class Fit:
         """The columns behind a formula's fixed effects."""
         return self.spec.encoder.predictors() if isinstance(self.spec.encoder, TableEncoder) else []
 
-    def _averager(self, data: Any, groups: str, offset: Any) -> Averager:
+    def _averager(self, data: Any, groups: str, offset: Any, weights: Any) -> Averager:
         if offset is not None and (data is None or isinstance(self.spec.encoder, TableEncoder)):
             raise ValueError(MISPLACED_OFFSET)
-        return new_averager(self._predictor(groups, 1000), self.trained_on() if data is None else None, data, offset)
+        predictor = self._predictor(groups, 1000)
+        if data is None and weights is not None:
+            raise ValueError("`weights` go with `data`. The training rows count by their own trials and weights.")
+        if data is None:
+            return Averager(predictor, population.of_training(self.spec, self.trained_on()))
+        people = population.of_data(self.spec, self.training, data, offset, weights, groups != "typical")
+        self._note_unseen(people.table, groups)
+        return Averager(predictor, people)
 
     def effects(
-        self, data: Any = None, level: float = 0.95, *, groups: str = "known", offset: Any = None
+        self, data: Any = None, level: float = 0.95, *, groups: str = "known", offset: Any = None, weights: Any = None
     ) -> pd.DataFrame:
-        """Each predictor's average effect on the probability or expected count, over `data` or the training rows."""
-        averager = self._averager(data, groups, offset)
+        """Each predictor's average effect on the probability or expected count.
+
+        data: the rows to average over; by default the training rows. They count by their trials and weights.
+        groups, offset: as for `predict`.
+        weights: a column's name or a value for each row of `data`, in place of its trials and weights.
+        """
+        averager = self._averager(data, groups, offset, weights)
         variables = [each for each in averager.variables if len(averager.levels(each) or []) <= MOST_LEVELS]
         return averager.table_of({k: v for each in variables for k, v in averager.effects(each).items()}, level)
 
@@ -263,11 +297,15 @@ class Fit:
         *,
         groups: str = "known",
         offset: Any = None,
+        weights: Any = None,
     ) -> pd.DataFrame:
-        """The average prediction with `variable` set to each of `values`: by default its levels, or a grid."""
-        averager = self._averager(data, groups, offset)
-        values = averager.grid(variable) if values is None else values if np.ndim(values) else [values]
-        return averager.table_of({each: averager.average(variable, each) for each in values}, level)
+        """The average prediction with `variable` set to each of `values`: by default its levels, or a grid.
+
+        The other arguments are those of `effects`.
+        """
+        averager = self._averager(data, groups, offset, weights)
+        values = averager.grid(variable) if values is None else list(values) if np.ndim(values) else [values]
+        return averager.table_of(averager.at(variable, values, lambda at: dict(zip(values, at, strict=True))), level)
 
     def contrast(
         self,
@@ -279,11 +317,17 @@ class Fit:
         *,
         groups: str = "known",
         offset: Any = None,
+        weights: Any = None,
     ) -> pd.DataFrame:
-        """The difference and the ratio of the average predictions with `variable` at `value` and at `reference`."""
-        averager = self._averager(data, groups, offset)
-        first, second = averager.average(variable, value), averager.average(variable, reference)
-        return averager.table_of({"difference": first - second, "ratio": first / second}, level)
+        """The difference and the ratio of the average predictions with `variable` at `value` and at `reference`.
+
+        The other arguments are those of `effects`.
+        """
+        averager = self._averager(data, groups, offset, weights)
+        found = averager.at(
+            variable, [value, reference], lambda at: {"difference": at[0] - at[1], "ratio": at[0] / at[1]}
+        )
+        return averager.table_of(found, level)
 
     def loo(self) -> Loo:
         """PSIS leave-one-out cross-validation over the training rows."""

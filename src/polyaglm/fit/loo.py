@@ -1,14 +1,16 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaln, gammaln, logsumexp
 
-from polyaglm.algebra.likelihood import pointwise
+from polyaglm.algebra.cubature import cubature, sigmoid_rule
+from polyaglm.algebra.likelihood import Terms, pointwise
+from polyaglm.algebra.problem import extra_covariance
 from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.response import Outcome
 from polyaglm.data.rows import Rows
@@ -20,15 +22,33 @@ from polyaglm.runtime.messages import notice
 if TYPE_CHECKING:
     from polyaglm.fit.fit import Fit
 
+NO_VARIANCE = 1e-6  # left out by inducing points; less cannot change a score
 FEWEST = 25  # draws; the Pareto tail is fitted to a fifth of them
 SMOOTH_ALL, HEAVY = 5000, 10.0  # on more rows, only those with a weight of this many times their mean are smoothed
+
+
+def _integrated(terms: Terms, r: Floats, eta: Floats, extra: Floats) -> Floats:
+    """The log-likelihood averaged over the variance `extra` (n,) that a process's inducing points leave out of η."""
+    if len(eta) == 1:  # many trials, or a large count, make the likelihood narrow and need a finer rule
+        nodes, weights = sigmoid_rule((extra * np.maximum(terms.trials, 1)).max())
+    else:
+        nodes, weights = cubature(len(eta), 5)
+    shifts = nodes.reshape(len(weights), -1) @ np.linalg.cholesky(extra_covariance(len(eta))).T
+    total = np.full(eta.shape[1:], -np.inf)
+    for shift, weight in zip(shifts, weights, strict=True):
+        total = np.logaddexp(
+            total, pointwise(terms, r, eta + np.outer(shift, np.sqrt(extra))[..., None]) + np.log(weight)
+        )
+    return total
 
 
 def log_likelihood(predictor: Predictor, rows: Rows, outcome: Outcome) -> Floats:
     """Of one copy of each row, (n, S), with every constant. One-vs-each is scored by its softmax predictions."""
     response, r = predictor.response, predictor.draws.dispersion
     terms = response.terms(outcome._replace(weights=np.ones(len(rows))), np.zeros(len(rows)))
-    values = pointwise(terms, r, predictor.link(rows))
+    eta = predictor.link(replace(rows, extra=None))
+    exact = rows.extra is None or rows.extra.max(initial=0) < NO_VARIANCE
+    values = pointwise(terms, r, eta) if exact else _integrated(terms, r, eta, np.asarray(rows.extra))
     if (constants := response.constants(outcome)).any():
         values += constants[:, None]
     if response.counts:
@@ -40,7 +60,10 @@ def log_likelihood(predictor: Predictor, rows: Rows, outcome: Outcome) -> Floats
 
 @dataclass(frozen=True)
 class Loo:
-    """`pointwise` has each row's `elpd`, `pareto_k` and `weight`. A weighted row leaves out one of its copies."""
+    """`pointwise` has each row's `elpd`, `pareto_k` and `weight`.
+
+    A row with a frequency leaves out one of its copies, and a row with a survey weight is left out whole.
+    """
 
     pointwise: pd.DataFrame
     p_loo: float  # the effective number of parameters
@@ -88,25 +111,34 @@ def loo(predictor: Predictor, training: Training) -> Loo:
     if len(predictor.draws.x) < FEWEST:
         raise ValueError(f"LOO needs at least {FEWEST} draws, but the fit has {len(predictor.draws.x)}.")
     heavy = 1 + 1e-9 if len(training.rows) <= SMOOTH_ALL else HEAVY
-    rows, chosen, code = training.rows.distinct(*training.outcome.events, training.outcome.trials)
-    outcome = training.outcome.take(chosen)
+    weights = training.outcome.weights
+    left_out = weights if predictor.draws.spec.counting.survey else np.minimum(weights, 1)  # of each row's likelihood
+    one_copy = bool((left_out == 1).all())
+    rows, chosen, code = training.rows.distinct(
+        *training.outcome.events, training.outcome.trials, *([] if one_copy else [left_out])
+    )
+    outcome, left_out = training.outcome.take(chosen), left_out[chosen]
 
     def score(some: Rows, span: slice) -> Floats:
         values = log_likelihood(predictor, some, outcome.take(span))
-        out = np.array([values.min(axis=1), np.empty(len(some)), values.max(axis=1)])
-        _unsmoothed(values, out)
+        removed = values if one_copy else values * left_out[span, None]
+        out = np.array([removed.min(axis=1), np.empty(len(some)), removed.max(axis=1)])
+        _unsmoothed(removed, out)
+        if not one_copy:
+            out[0] += logsumexp(values - removed, axis=1) - np.log(values.shape[1])
+            out[2] = logsumexp(values, axis=1) - np.log(values.shape[1])
         rough, suspect, out[1] = out[1] > heavy, out[1] > HEAVY, np.nan
         if rough.any():
             from arviz_stats.base import array_stats
 
             with np.errstate(all="ignore"):
-                weights, out[1, rough] = array_stats.psislw(values[rough])
-                out[0, rough] = logsumexp(weights + values[rough], axis=1) - logsumexp(weights, axis=1)
+                smoothed, out[1, rough] = array_stats.psislw(removed[rough])
+                out[0, rough] = logsumexp(smoothed + values[rough], axis=1) - logsumexp(smoothed, axis=1)
         out[1, suspect & np.isnan(out[1])] = np.inf  # a tail too heavy to fit
         return out
 
     elpd, k, inside = np.hstack(list(predictor.blocks(score, rows)))[:, code]
-    weights, index = training.outcome.weights, None if training.table is None else training.table.index
+    index = None if training.table is None else training.table.index
     result = Loo(
         pd.DataFrame({"elpd": elpd, "pareto_k": k, "weight": weights}, index), float((inside - elpd) @ weights)
     )

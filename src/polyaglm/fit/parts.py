@@ -94,6 +94,9 @@ class Draws:
         keep = np.linspace(0, len(self.x) - 1, most).astype(int)
         return Draws(self.spec, self.x[keep], self.theta[keep])
 
+    def at_mean(self) -> "Draws":
+        return Draws(self.spec, self.x.mean(axis=0, keepdims=True), self.theta.mean(axis=0, keepdims=True))
+
     @cached_property
     def edges(self) -> list[int]:
         """Where in x each group term starts, and where the last ends."""

@@ -14,9 +14,14 @@ from polyaglm.runtime.threads import spans
 CELLS = 4_000_000  # of a piece's design
 
 
+def piece_size(width: int) -> int:
+    """The rows of a piece, for a design of `width` dense columns."""
+    return max(CELLS // (width + 8), 1)
+
+
 def in_pieces(predict: Callable[[Any, Any], pd.DataFrame], new: Any, offset: Any, width: int) -> pd.DataFrame:
     """`predict(new, offset)`, for a design of `width` dense columns."""
-    size, labelled = max(CELLS // (width + 8), 1), isinstance(new, pd.DataFrame)
+    size, labelled = piece_size(width), isinstance(new, pd.DataFrame)
     if not (labelled or (isinstance(new, np.ndarray) and new.ndim)) or len(new) <= size:
         return predict(new, offset)
     columns.check_alignment("offset", offset, new)

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from polyaglm.fit.predictor import Predictor, simulate
-from polyaglm.fit.style import BLUE, GREY, ORANGE, STYLE
+from polyaglm.fit.style import BLUE, GREY, ORANGE, STYLE, colour
 from polyaglm.fit.summary import interval, summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
@@ -73,10 +73,10 @@ class Plots:
         figure, axes = plt.subplots(figsize=(4.4, 3.0))
         for k, label in enumerate(classes or [None]):
             part = table.xs(label, level=1) if classes else table
-            style: dict[str, Any] = {"color": f"C{k}", "label": f" {label}"}
+            style: dict[str, Any] = {"color": colour(k), "label": f" {label}"}
             if len(part) > 8 and part.index.dtype.kind in "fM":
                 axes.plot(part.index, part["mean"], **style)
-                axes.fill_between(part.index, part["lower"], part["upper"], color=f"C{k}", alpha=0.2, lw=0)
+                axes.fill_between(part.index, part["lower"], part["upper"], color=colour(k), alpha=0.2, lw=0)
             else:
                 _intervals(axes, part, np.arange(len(part)) + 0.08 * (k - max(len(classes) - 1, 0) / 2), **style)
                 axes.set_xticks(range(len(part)), map(str, part.index), rotation=90 * (len(part) > 6))
@@ -114,8 +114,8 @@ class Plots:
             total, x, y, variance = (np.bincount(which, each) for each in (size, size * mean, seen, size * noise))
             label = f" {classes[k]}" if classes else None
             ends = (x + np.outer([-1.96, 1.96], np.sqrt(variance))) / total
-            axes.vlines(x / total, *np.clip(ends, 0, None if self._response.counts else 1), color=f"C{k}", alpha=0.4)
-            axes.plot(x / total, y / total, "o", color=f"C{k}", label=label)
+            axes.vlines(x / total, *np.clip(ends, 0, None if self._response.counts else 1), color=colour(k), alpha=0.4)
+            axes.plot(x / total, y / total, "o", color=colour(k), label=label)
         axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
         what = "mean count" if self._response.counts else "probability"
         axes.set(xlabel=f"predicted {what}", ylabel=f"observed {what.replace('probability', 'share')}")

@@ -19,3 +19,8 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "lines.markersize": 4,
 }
+
+
+def colour(k: int) -> str:
+    """Of the k-th class. matplotlib's own "C0" is looked up only when a figure is shown, outside this style."""
+    return COLOURS[k % len(COLOURS)]

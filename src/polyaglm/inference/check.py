@@ -78,12 +78,17 @@ def dispersion_sd(problem: Problem, point: Point) -> float:
     return float(np.exp(point.state.theta[1, -1])) if free else 0.0
 
 
+def is_projected(problem: Problem) -> bool:
+    """Whether inducing points leave out so much variance that the sampler's posterior is no better than a Gaussian."""
+    return problem.extra is not None and bool(problem.extra @ problem.terms.trials > 4)
+
+
 def by_bound(problem: Problem, point: Point) -> dict[str, Any]:
     """The test's name, whether it passed, and what it measured."""
     if problem.design.layout is not None and (problem.grouped or problem.design.iterative is not None):
         return {"test": "none is sound for group effects or a factorised Gaussian", "passed": False}
-    if problem.extra is not None and problem.extra @ problem.terms.trials > 4:
-        return {"test": "none: inducing points leave no exact posterior to compare with", "passed": True}
+    if is_projected(problem):
+        return {"test": "none: inducing points leave no exact posterior to compare with", "passed": False}
     skew, nodes = point.sums.roughness, hyper.dispersion_nodes(problem.scales, point.state.theta)
     found = {}
     if skew > SKEW and problem.design.layout is None:

@@ -10,7 +10,15 @@ from polyaglm.algebra import sparse
 from polyaglm.algebra.problem import Block, Problem
 from polyaglm.inference import sites
 from polyaglm.inference.bound import Point, evaluate
-from polyaglm.inference.check import ROUGH, by_bound, by_importance, dispersion_sd, importance_can_tell, uncertain
+from polyaglm.inference.check import (
+    ROUGH,
+    by_bound,
+    by_importance,
+    dispersion_sd,
+    importance_can_tell,
+    is_projected,
+    uncertain,
+)
 from polyaglm.inference.focus import focused
 from polyaglm.inference.hamiltonian import Reference
 from polyaglm.inference.sampler import Chains, Start, costs, run_chains
@@ -72,6 +80,8 @@ def calibrated(
     point, whole = optimum.point, problem
     verdict = _by_bound_for_classes(problem, point) if many else by_bound(problem, point)
     settled, hopeless = point.change < 0.05, many and verdict["skew"] > HOPELESS
+    if settled and is_projected(problem):
+        return optimum, verdict, None
     if settled and not verdict["passed"] and problem.design.layout is None:
         problem = focused(problem, point, verdict.get("uncertain_rows", 0))
         if not hopeless and importance_can_tell(problem, point, verdict["skew"]):
