@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import expit, logsumexp
 
+import polyaglm as pg
+
 
 def assert_agrees(summary, mean, sd, reference_ess=np.inf, errors=4.5):
     """A chain's summary against true means and sds. An sd's error allows for a kurtosis of up to 6."""
@@ -25,3 +27,22 @@ def on_grid(log_joint, *axes):
     mean = points @ mass
     cell = np.prod([each[1] - each[0] for each in axes])
     return mean, np.sqrt((points - mean[:, None]) ** 2 @ mass), logsumexp(logs) + np.log(cell)
+
+
+def maximum_likelihood(X, y):
+    """A logistic regression by Newton's method: the coefficients and their standard errors."""
+    X, y, beta = np.asarray(X, float), np.asarray(y, float), np.zeros(np.shape(X)[1])
+    for _ in range(25):
+        p = expit(X @ beta)
+        cov = np.linalg.inv((X.T * (p * (1 - p))) @ X)
+        beta += cov @ X.T @ (y - p)
+    return beta, np.sqrt(cov.diagonal())
+
+
+def assert_same(first, second, tolerance=1e-6):
+    np.testing.assert_allclose(np.asarray(first, float), np.asarray(second, float), atol=tolerance, rtol=tolerance)
+
+
+def cavi(formula, data, **options):
+    """A fit without Monte Carlo error, so that two spellings of one model can be compared to many digits."""
+    return pg.Model(formula, data, **options).approximate("cavi", seed=0)

@@ -6,17 +6,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from judges import assert_same, cavi
 from scipy import sparse
 
 import polyaglm as pg
-
-
-def cavi(formula, data, **options):
-    return pg.Model(formula, data, **options).approximate("cavi", seed=0)
-
-
-def assert_same(first, second, tolerance=1e-6):
-    np.testing.assert_allclose(np.asarray(first, float), np.asarray(second, float), atol=tolerance, rtol=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,9 @@ def to_arviz(fit: "Fit", pointwise: bool | None) -> xr.DataTree:
     groups = {"posterior": xr.Dataset(posterior, coords | levels)}
     weights = None if fit.training is None else fit.training.outcome.weights
     if pointwise is None:
-        pointwise = weights is not None and _are_copies(fit, weights) and int(weights.sum()) * len(draws.x) <= MOST_CELLS
+        pointwise = (
+            weights is not None and _are_copies(fit, weights) and int(weights.sum()) * len(draws.x) <= MOST_CELLS
+        )
     groups |= _pointwise(fit, coords) if pointwise else {}
     return xr.DataTree.from_dict(groups)
 
