@@ -276,6 +276,23 @@ def test_version_1_files_still_open(name):
     np.testing.assert_allclose(fit.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
 
 
+def test_a_version_1_file_without_kinds_of_column_reads_them_as_it_did():
+    rows = pd.read_csv(STORED / "version1_dtypes.csv", parse_dates=["day"])
+    new = rows.astype({"dose": "float32", "day": "timestamp[us][pyarrow]"})
+    new["risk"] = pd.Categorical(rows.risk, ["low", "medium", "high"], ordered=True)
+    fit = pg.load(STORED / "version1_dtypes.nc")
+    np.testing.assert_allclose(fit.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
+
+
+def test_a_saved_fit_holds_its_draws_in_the_users_units(trial, tmp_path):
+    fit = pg.Model("y ~ 0 + site * age + (1 + age | centre)", trial).sample(20, 20, seed=0)
+    fit.save(tmp_path / "fit.nc")
+    with h5py.File(tmp_path / "fit.nc") as stored:
+        x, theta = (stored[name][()].reshape(80, -1) for name in ("x", "theta"))
+    np.testing.assert_allclose(np.hstack([x[:, :6], np.exp(theta[:, :2]), np.tanh(theta[:, 2:])]), fit.draws())
+    np.testing.assert_allclose(x[:, 6:].mean(axis=0), fit.group_effects()["mean"])
+
+
 @pytest.mark.parametrize(
     "code",
     ["__import__('os').mkdir('{}')", "np.save('{}', years)", "log(years).tofile('{}')", "scale(years, _state='{}')"],

@@ -63,6 +63,19 @@ def as_table(data: Any, names: list[str] | None = None) -> pd.DataFrame:
     return table
 
 
+def as_stored(data: Any, names: list[str]) -> Any:
+    """A pandas table with these columns as the numbers that they are stored as: float32's exact value, and the ticks of
+    Arrow's timestamps and durations. A saved fit that holds no kinds of column was fitted to those."""
+    stored = {}
+    for name in names if isinstance(data, pd.DataFrame) else []:
+        dtype: Any = getattr(data.get(name), "dtype", np.dtype(object))
+        if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "mM" and not pa.types.is_date(dtype.pyarrow_dtype):
+            stored[name] = data[name].astype("int64[pyarrow]")
+        elif dtype.kind == "f":
+            stored[name] = data[name].astype(float)
+    return data.assign(**stored) if stored else data
+
+
 def as_column(values: Any, name: str) -> pd.Series:
     """Any one-dimensional values, converted to their kind and numbered from 0."""
     values = values.array if isinstance(values, pd.Series) else _unwrapped(values)

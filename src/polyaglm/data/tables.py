@@ -122,6 +122,8 @@ class TableEncoder:
 
     def table(self, new: Any, names: list[str] | None = None) -> pd.DataFrame:
         """The model's columns of any table, or some, as they were meant in training. Any label can name a group."""
+        if self._state["meanings"] is None:
+            new = frames.as_stored(new, self.coding.variables([*self.coding.parts, *self._offsets]))
         table = frames.as_table(new, self.variables() if names is None else names)
         columns.complete_rows(table, drop=False)
         for name in table.columns.difference(self.grouping(), sort=False) if self._varying else table.columns:
