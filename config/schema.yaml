@@ -47,6 +47,7 @@ properties:
       properties:
         data: {type: string, pattern: '^[^{}]+$', description: Snakemake cannot take a path with braces.}
         sheet: {type: string}
+        na_values: {type: [string, number, array], items: {type: [string, number]}}
         sep: {type: string, description: 'Put it in quotes, as in ";" or "\t".'}
         decimal: {enum: [".", ","], description: 'Put it in quotes, as in ",".'}
         thousands: {enum: [".", ",", " ", "'"], description: 'Put it in quotes, as in ".".'}

@@ -8,9 +8,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from judges import assert_same, cavi
 
 import polyaglm as pg
+from polyaglm.data.frames import as_column
 from polyaglm.model import cluster
 
 RISKS = ["low", "medium", "high"]
@@ -158,3 +161,33 @@ def test_dask_transforms_see_every_row(rng, monkeypatch):
     monkeypatch.setattr(cluster, "MOST_VALUES", 3000)
     table = pd.DataFrame({"t": np.resize([0, 10], 6000) + rng.random(6000), "y": rng.random(6000) < 0.3})
     assert_as_in_memory("y ~ scale(t) + I(scale(center(t) ** 2))", table, dd.from_pandas(table, npartitions=3))
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "float32", "int8[pyarrow]", object])
+def test_categories_of_any_dtype_keep_their_labels(dtype, trial):
+    arm = pd.Categorical(trial.treated.astype(dtype), pd.Index([1, 0], dtype=dtype))
+    assert_same(
+        cavi("y ~ arm", trial.assign(arm=arm)).predict({"arm": trial.treated}), cavi("y ~ treated", trial).predict()
+    )
+
+
+@given(st.integers(1, 999_999), st.integers(-12, 0), st.sampled_from([1, -1]))
+def test_a_float32_of_six_digits_is_its_decimal(digits, exponent, sign):
+    value = float(f"{sign * digits}e{exponent}")
+    assert as_column(np.float32([value]), "x").item() == value
+
+
+def test_a_day_holds_all_its_timestamps(table):
+    timed = table.assign(day=table.day + pd.to_timedelta(table.patients, "h"))
+    assert_is_indicator("day == '2020-01-02'", timed, table.day == "2020-01-02")
+    assert_is_indicator("day <= '2020-01-02'", timed, table.day <= "2020-01-02")
+    assert_is_indicator("day > '2020-01-02 03:00'", timed, timed.day > "2020-01-02 03:00")
+
+
+def test_ordered_numbers_compare_with_any_number(trial):
+    assert_is_indicator("n > 2.5", trial.assign(n=pd.Categorical(trial.patients, ordered=True)), trial.patients > 2)
+
+
+def test_a_new_group_is_not_taken_for_a_near_one(trial, capsys):
+    cavi("y ~ (1 | g)", trial.assign(g=trial.patients * 10 + 20240103.1)).predict({"g": 20240113.2})
+    assert "not seen" in capsys.readouterr().err

@@ -267,3 +267,15 @@ def test_the_config_takes_the_same_options(tmp_path):
     assert analysis.build(entry, tmp_path / "t.csv").spec.encoder.names == ["Intercept", "x", "day"]
     with pytest.raises(ValueError, match="`thousands`"):
         analysis.build({key: entry[key] for key in entry.keys() - {"decimal", "thousands"}}, tmp_path / "t.csv")
+
+
+def test_the_users_own_marks_of_missing_cells(tmp_path):
+    marked = CLEAN.astype({"dose": object}).fillna({"dose": -99})
+    pd.testing.assert_frame_equal(read(tmp_path, CLEAN.to_csv(index=False, na_rep="."), na_values="."), CLEAN)
+    marked.to_excel(tmp_path / "t.xlsx", index=False)
+    pd.testing.assert_frame_equal(pg.read_table(tmp_path / "t.xlsx", na_values=["NULL", -99]), CLEAN)
+
+
+def test_a_table_written_by_r_is_not_one_column(tmp_path):
+    with pytest.raises(ValueError, match="separated by spaces"):
+        read(tmp_path, '"y" "x"\n"1" 0 2.5\n"2" 1 3.5\n"3" 1 4.5\n')

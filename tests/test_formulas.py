@@ -38,6 +38,9 @@ from polyaglm.data.formula import parse
         ("y ~ (1 | 1)", "needs a column"),
         ("y ~ (1 | site | centre)", "more than one bar"),
         ("y ~ age +", "missing"),
+        ("y ~ as.factor(patients)", r"Write C\(x\)"),
+        ("y ~ poly(age, 2, raw=TRUE)", "True or False"),
+        ("C(y, reference=1) ~ age", "`event`"),
         ("y ~ age years", "backticks"),
         ("y ~ I(age, years)", "one argument"),
         ("y ~ C(site, reference='b', levels=['c'])", "not offered"),
@@ -129,3 +132,8 @@ def test_condensed_values_keep_their_moments_and_range(seed, most):
     few, mass = transforms.condensed(values, weights, most)
     assert len(few) <= most and (few.min(), few.max()) == (values.min(), values.max())
     assert_same([mass @ few**k for k in range(3)], [weights @ values**k for k in range(3)], 1e-9)
+
+
+def test_a_reference_on_the_left_chooses_the_first_class(trial):
+    fit = cavi("C(party, reference='red') ~ 0 + age", trial, family="multinomial")
+    assert list(fit.summary().index) == ["blue~age", "green~age"]

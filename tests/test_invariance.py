@@ -22,7 +22,8 @@ TERMS = [
     "x", "z", "f", "h", "flag", "day", "log(amount)", "f * x", "x * z", "f * h", "flag * x", "flag * f", "f * day",
     "x + I(x ** 2)", "I(z ** 3) + z + I(z ** 2)", "h * (x + square(x))", "x * z * h", "f / z", "x * log(amount)",
     "log(amount) + I(log(amount) ** 2)", "poly(z, 2)", "bs(x, df=4)", "cr(z, df=3) * h", "poly(x, 2, raw=True) * h",
-    "scale(x) * flag", "sin(z) + cos(z)",
+    "scale(x) * flag", "sin(z) + cos(z)", "I(x / 10) + I(x ** 2 / 100) + I((x / 10) ** 3)",
+    "x + z + I(0.1 * x * z)",
 ]  # fmt: skip
 GROUPS = ["", "", "", " + (1 | g)", " + (1 + x | g)", " + (flag | g)", " + (0 + h | g)"]
 RESPONSES = {"binomial": "y", "negative_binomial": "count", "multinomial": "vote"}
@@ -65,8 +66,9 @@ def cases(draw, groups=True, families=tuple(RESPONSES)):
 
 
 def is_regular(fit):
-    """Whether no two terms span the same column. Then the prior alone would part them, in ways that differ."""
-    return not fit.spec.notes
+    """Whether no two terms span the same column, which the prior alone would then part."""
+    columns = fit.training.rows.take(slice(None)).columns
+    return np.linalg.matrix_rank(columns / np.abs(columns).max(axis=1)[:, None], 1e-8) == len(columns)
 
 
 def assert_same_answers(first, second, tables=(None, None), tolerance=2e-4):
@@ -113,6 +115,7 @@ FORMS = {
     "Arrow-backed": lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda table: table.astype(object),
     "narrow": lambda table: table.astype({"x": "float32", "flag": bool, "g": "uint8", "f": "category", "day": "M8[s]"}),
+    "categories of other dtypes": lambda table: table.convert_dtypes().astype({"g": "category", "h": "category"}),
     "columns reversed": lambda table: table.iloc[:, ::-1],
 }
 

@@ -100,6 +100,7 @@ def test_bad_input_is_named(formula, change, options, message, trial):
      "bs(age, df=5) + site", "0 + cr(age, df=3):site", "poly(age, 3)", "0 + site * centre * age",
      "site * (age + I(age ** 2)) * years", "0 + site:poly(years, 3, raw=True) + site", "centre %in% site",
      "age + years + I(age * years) + np.square(age):site", "age * site - site",
+     "site * I(age / 10) + I(age ** 2 / 100)",
      "scale(age) + np.log(years) + I(age ** 2)"],
 )  # fmt: skip
 def test_the_design_is_formulaics(right, trial):

@@ -81,6 +81,7 @@ def test_a_prior_on_an_sd_is_in_the_users_units(trends):
     for name in ("sd(1|g)", "sd(year|g)"):
         model = pg.Model("y ~ (1 + year | g)", trends[:60], trials=10, prior={name: 0.3})
         assert_same(model.sample_prior(50, seed=0).draws()[name], np.full(50, 0.3))
+        assert bool(model.spec.notes) == (name == "sd(1|g)")
         assert ("at the mean" in model.spec.priors["sd(1|g)"]) == (name == "sd(year|g)")
 
 
@@ -138,7 +139,27 @@ def test_all_of_a_factors_dummies_serve_as_an_intercept(form, rng):
 
 def test_hand_made_dummies_serve_as_an_intercept(trial):
     table = trial.assign(other=1 - trial.treated, age=trial.age + 2000)
-    assert_same(cavi("y ~ 0 + other + treated + age", table).predict(), cavi("y ~ treated + age", table).predict())
+    expected = cavi("y ~ treated + age + I(years > 1)", table).predict()
+    for right in ("other + treated + age + I(years > 1)", "other + age + I(years > 1) + treated"):
+        assert_same(cavi(f"y ~ 0 + {right}", table).predict(), expected)
+
+
+def test_levels_beside_one_with_a_prior_have_an_intercepts():
+    table = {"region": list("abc") * 4, "people": [300_000] * 12, "cases": [3] * 12}
+    options = {"family": "negative_binomial", "prior": {"region[a]": pg.Normal(-11.5, 1)}}
+    fit = cavi("cases ~ 0 + region + offset(log(people))", table, **options)
+    assert fit.predict()["mean"].between(2, 5).all()
+
+
+def test_a_rare_reference_level_that_the_prior_moves_is_noted():
+    table = dataset("datasets/esoph").eval("n = ncases + ncontrols")
+    assert "rare reference level" in pg.Model("ncases ~ agegp", table, trials="n").sample(seed=1).notes[0]
+    assert not pg.Model("ncases ~ C(agegp, reference='55-64')", table, trials="n").sample(seed=1).notes
+
+
+def test_every_separated_direction_is_named():
+    fit = pg.Model("Survived ~ Class * Age + Sex", dataset("datasets/Titanic"), weights="Freq").sample(seed=1)
+    assert "'Age[T.Child]'" in fit.notes[-1] and "'Class[T.3rd]:Age[T.Child]'" in fit.notes[-1]
 
 
 def test_intervals_cover_an_extreme_dispersion(rng):
@@ -161,7 +182,7 @@ def test_a_dispersion_without_a_mean_shows_none(rng, trial):
 
 def test_uncorrelated_slopes_on_calendar_years_are_noted(trends):
     assert "depends on that zero" in pg.Model("y ~ year + (1 + year || g)", trends, trials=10).spec.notes[0]
-    assert not pg.Model("y ~ year + (1 + center(year) || g)", trends, trials=10).spec.notes
+    assert not pg.Model("y ~ year + (1 + center(year) || g) + (0 + I(year > 2010) | g)", trends, trials=10).spec.notes
 
 
 @pytest.mark.parametrize("origin", [75, 2000])

@@ -34,11 +34,25 @@ def test_the_training_table_counts_as_it_did_in_training(trials, tmp_path):
 
 
 def test_missing_and_weightless_rows_count_as_in_training(trial):
-    table = trial.assign(age=trial.age.mask(trial.index % 9 == 0), claims=trial.claims.mask(trial.index % 7 == 0))
+    table = trial.assign(age=trial.age.mask(trial.index % 9 == 0))
     table = table.assign(w=trial.patients - 1, site=trial.site.mask(trial.patients == 1, "unused"))
     options = {"family": "negative_binomial", "weights": "w", "missing": "drop"}
     fit = cavi("claims ~ age * site + offset(log(years))", table, **options)
     assert_same(fit.effects(table), fit.effects())
+    assert_same(fit.effects(table.assign(claims=np.nan)), fit.effects())  # an average needs no response
+
+
+def test_some_training_rows_keep_trials_that_were_no_column(capsys):
+    weeks = pd.concat([CONVERSIONS] * 2, ignore_index=True).eval("lost = n - conv").drop(columns="n")
+    fit = cavi("conv ~ arm * segment", weeks, trials=weeks.conv + weeks.lost)
+    assert_same(fit.contrast("arm", "B", "A", weeks[4:]), fit.contrast("arm", "B", "A"))
+    fit.contrast("arm", "B", "A", weeks[4:].set_axis(list("abcd")))
+    assert "counts once" in capsys.readouterr().err
+
+
+def test_a_step_is_compared_across_its_cut(trial):
+    fit = cavi("y ~ I(age > 62)", trial)
+    assert_same(fit.effects()["mean"], fit.contrast("age", 70, 50)["mean"][:1])
 
 
 def test_trials_that_were_no_column_are_found_or_asked_for(trial, tmp_path):

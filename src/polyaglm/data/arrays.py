@@ -27,9 +27,13 @@ def vector(values: Any, name: str, n: int) -> pd.Series:
     return column
 
 
+def _is_floats(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and set(X.dtypes) in ({np.dtype(float)}, {np.dtype("float32")})
+
+
 def as_matrix(X: Any) -> Any:
-    """A SciPy sparse matrix, a converted table or a NumPy array."""
-    matrix = X if sparse.issparse(X) else frames.as_table(X) if frames.is_frame(X) else np.asarray(X)
+    """A SciPy sparse matrix, a NumPy array, or a table that is converted unless it holds plain floats."""
+    matrix = X if sparse.issparse(X) or _is_floats(X) else frames.as_table(X) if frames.is_frame(X) else np.asarray(X)
     if matrix.ndim != 2:
         raise ValueError(f"X must have two dimensions, not the shape {matrix.shape}. For one column use X[:, None].")
     if matrix.shape[1] > MOST_COLUMNS:
@@ -75,7 +79,7 @@ def transposed(matrix: Any) -> Floats:
     n, p = matrix.shape
     check_room(n * p, f"{n:,} rows by {p:,} dense columns", "Pass a sparse matrix or a Dask array.")
     matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-    if isinstance(matrix, pd.DataFrame) and (matrix.dtypes == np.float64).all():
+    if _is_floats(matrix):
         matrix = matrix.to_numpy()
     elif not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind not in "fiub":
         matrix = frames.as_table(pd.DataFrame(matrix).add_prefix("x"))
@@ -135,7 +139,8 @@ class ArrayEncoder:
 
     def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
         columns.check_alignment("offset", offset, new)
-        matrix = as_matrix(frames.as_table(new, self.labels) if self.labels and labels_of(new) else new)
+        by_name = self.labels and labels_of(new) and not (_is_floats(new) and labels_of(new) == self.labels)
+        matrix = as_matrix(frames.as_table(new, self.labels) if by_name else new)
         n, p = matrix.shape
         if p != self.width:
             raise ValueError(f"X has {p} columns, but the model has {self.width}.")

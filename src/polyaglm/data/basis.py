@@ -19,7 +19,7 @@ import pandas as pd
 from scipy import sparse
 
 from polyaglm.data import columns
-from polyaglm.data.expressions import Expression
+from polyaglm.data.expressions import Expression, Monomial
 from polyaglm.data.products import Centres, Coding, Product
 from polyaglm.data.rows import Basis
 from polyaglm.runtime.jit import Floats, Indices
@@ -39,6 +39,7 @@ class _Piece(NamedTuple):
 
     product: Product
     stands_for: Indices  # for each of its columns, the place of the user's column that it replaces
+    scale: float  # those columns over these
     split: list[str]  # the factors whose first level has gone to another piece
     renamed: bool
     held: bool  # the user has a prior on one of its coefficients, which must therefore keep their meaning
@@ -54,41 +55,56 @@ def _without(product: Product, text: str, count: int = 1) -> Key:
     return _key([each for j, each in enumerate(product) if j not in dropped])
 
 
-def _monomials(text: str, coding: Coding, table: pd.DataFrame) -> list[list[str]] | None:
-    """`Expression.monomials`, if its factors are numbers. They are added to `coding`."""
-    if text in coding.levels or coding.expressions[text].bare or not (found := coding.expressions[text].monomials()):
-        return None
-    atoms = {each: coding.expressions.get(each) or Expression(each) for each in found[0]}
-    if any(atom.bare and columns.is_labels(atom.column(table)) for atom in atoms.values()):
-        return None
-    coding.expressions.update(atoms)
-    coding.parts.update({each: [""] for each in atoms})
-    return found
+def _monomials(products: list[Product], coding: Coding, table: pd.DataFrame) -> dict[str, list[Monomial]]:
+    """The expressions that are products or powers of numbers, or a multiple of such a number.
+
+    Their factors are added to `coding`.
+    """
+    texts = dict.fromkeys(text for product in products for text, _ in product if text in coding.parts)
+    found = {
+        text: each
+        for text in texts
+        if not coding.expressions[text].bare and (each := coding.expressions[text].monomials())
+    }
+    atoms = {atom: Expression(atom) for each in found.values() if len(each[-1].factors) > 1 for atom in each[0].factors}
+    atoms = {text: atom for text, atom in atoms.items() if not (atom.bare and columns.is_labels(atom.column(table)))}
+    for text, atom in atoms.items():
+        coding.expressions.setdefault(text, atom)
+        coding.parts.setdefault(text, [""])
+    return {text: each for text, each in found.items() if set(each[0].factors) <= set(atoms)}
+
+
+class _Choice(NamedTuple):
+    """What one factor of the user's product can become."""
+
+    factors: Product
+    of: Indices  # the factor's columns that it stands for
+    scale: float = 1.0  # the user's column over the working one
+
+
+def _choices(text: str, reduced: bool, held: bool, coding: Coding, monomials: list[Monomial]) -> list[_Choice]:
+    own = np.arange(coding.count(text, reduced))
+    if coding.sums_to_one(text) and not (reduced or held):
+        return [_Choice([], own[:1]), _Choice([(text, True)], own[1:])]
+    if monomials and not (held and monomials[0].scale != 1):
+        return [
+            _Choice([(atom, False) for atom in each.factors], own[[j]], each.scale) for j, each in enumerate(monomials)
+        ]
+    return [_Choice([(text, reduced)], own)]
 
 
 def _pieces(products: list[Product], held: list[bool], coding: Coding, monomials: dict[str, Any]) -> list[_Piece]:
     pieces, first = [], 0
     for product, hold in zip(products, held, strict=True):
-        whole = [text for text, reduced in product if not (reduced or hold) and coding.sums_to_one(text)]
-        choices: list[list[tuple[Product, Indices]]] = []  # for each factor: what it can become, and of which columns
-        for text, reduced in product:
-            own = np.arange(coding.count(text, reduced))
-            if text in whole:
-                choices.append([([], own[:1]), ([(text, True)], own[1:])])
-            elif monomials.get(text):
-                choices.append(
-                    [([(each, False) for each in atoms], own[[j]]) for j, atoms in enumerate(monomials[text])]
-                )
-            else:
-                choices.append([([(text, reduced)], own)])
+        choices = [_choices(text, reduced, hold, coding, monomials.get(text, [])) for text, reduced in product]
+        whole = [text for (text, _), each in zip(product, choices, strict=True) if not each[0].factors]
         for chosen in combinations(*choices):
             places, stride = np.array([first]), 1
-            for factor, (_, own) in zip(product, chosen, strict=True):
-                places, stride = (stride * own[:, None] + places).ravel(), stride * coding.count(*factor)
-            working = [each for factors, _ in chosen for each in factors]
-            pieces.append(
-                _Piece(working, places, [text for text in whole if (text, True) in working], bool(whole), hold)
-            )
+            for factor, choice in zip(product, chosen, strict=True):
+                places, stride = (stride * choice.of[:, None] + places).ravel(), stride * coding.count(*factor)
+            working, scale = [each for choice in chosen for each in choice.factors], math.prod(c.scale for c in chosen)
+            split = [text for text in whole if (text, True) in working]
+            pieces.append(_Piece(working, places, scale, split, bool(whole) or scale != 1, hold))
         first += coding.width([product])
     return sorted(pieces, key=lambda each: (coding.is_sparse(each.product), bool(each.product)))
 
@@ -161,8 +177,8 @@ def working_columns(
     given: the names of the columns that have the user's own priors.
     intercept: the name of a column of ones.
     """
-    monomials = {text: _monomials(text, coding, table) for product in products for text, _ in product}
-    if not any(monomials.values()) and [] in products and max(map(len, products)) < 2:
+    monomials = _monomials(products, coding, table)
+    if not monomials and [] in products and max(map(len, products)) < 2:
         return None
     products = sorted(products, key=coding.is_sparse)
     held = [bool(given) and any(name in given for name in coding.names([each], intercept)) for each in products]
@@ -170,7 +186,7 @@ def working_columns(
     if len({_key(each.product) for each in pieces}) < len(pieces):  # as in x:z + I(x * z)
         pieces = _pieces(products, held, coding, {})
     shifted = _shiftable(pieces, coding)
-    if len({_key(each.product) for each in pieces}) < len(pieces) or not (shifted or any(p.renamed for p in pieces)):
+    if len({_key(each.product) for each in pieces}) < len(pieces) or not (shifted or any(p.split for p in pieces)):
         return None
     centres = {text: float(np.average(coding.numbers(text, table)[0], weights=frequency)) for text in shifted}
     grids, names = _Grids(pieces, coding), coding.names(products, intercept)
@@ -179,6 +195,7 @@ def working_columns(
         matrix = grids.uncentre(text, centre) @ matrix
     for text in dict.fromkeys(text for each in pieces for text in each.split):
         matrix = grids.join(text, pieces) @ matrix
+    matrix = sparse.diags_array(np.concatenate([np.full(len(p.stands_for), 1 / p.scale) for p in pieces])) @ matrix
     order = np.argsort(np.concatenate([each.stands_for for each in pieces]))
     own = (coding.names([p.product], intercept) if p.renamed else [names[j] for j in p.stands_for] for p in pieces)
     working_names = [name for each in own for name in each]

@@ -41,6 +41,18 @@ def _numbers(side: Any, column: pd.Series) -> Any:
     return columns.numbers(side) if isinstance(side, pd.Series) else side
 
 
+def _by_value(ranked: pd.Series, sides: tuple[Any, Any]) -> bool:
+    """Whether ordered labels are rising numbers, set against any number."""
+    order = pd.to_numeric(ranked.cat.categories, errors="coerce")
+    return not order.hasnans and order.is_monotonic_increasing and not any(isinstance(each, str) for each in sides)
+
+
+def _by_day(side: Any, other: Any) -> Any:
+    """Against a date without a time, a timestamp is its calendar day."""
+    dated = isinstance(side, pd.Series) and columns.kind(side) == "date"
+    return side.dt.normalize() if dated and isinstance(other, str) and re.fullmatch(columns.ISO_DATE, other) else side
+
+
 def comparable(left: Any, right: Any, ordering: bool) -> tuple[Any, Any]:
     """Two sides, each a column, an array or a constant, as values that NumPy compares rightly.
 
@@ -48,14 +60,14 @@ def comparable(left: Any, right: Any, ordering: bool) -> tuple[Any, Any]:
     """
     sides = left, right
     ranked = [each for each in sides if isinstance(each, pd.Series) and columns.kind(each) == "ordered label"]
-    if ranked and ordering:
+    if ranked and ordering and not _by_value(ranked[0], sides):
         order = labels.meaning_of(ranked[0]).order or []
         return _ranks(left, order, ranked[0].name), _ranks(right, order, ranked[0].name)
     as_labels = any(map(_is_labels, sides)) and all(_is_labels(each) or np.ndim(each) == 0 for each in sides)
     if as_labels and (not ordering or all(map(_is_word, sides))):
         return _texts(left), _texts(right)
     column = next((each for each in sides if isinstance(each, pd.Series)), pd.Series([0.0], name="a number"))
-    return _numbers(left, column), _numbers(right, column)
+    return _numbers(_by_day(left, right), column), _numbers(_by_day(right, left), column)
 
 
 def check(left: Any, right: Any, ordering: bool) -> None:

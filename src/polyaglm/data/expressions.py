@@ -11,7 +11,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,16 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _ORDERINGS: dict[type, Any] = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _COMPARISONS: dict[type, Any] = {ast.Eq: operator.eq, ast.NotEq: operator.ne, **_ORDERINGS}
+_R_FUNCTIONS = {
+    **dict.fromkeys(("factor", "as.factor"), "C(x)"),
+    **{
+        "relevel": 'C(x, reference="b")',
+        "ns": "cr(x, df=4)",
+        "ifelse": "where(x > 0, a, b)",
+        "c": "a list, as in [20, 30]",
+    },
+    **{"pmax": "maximum(x, 0)", "pmin": "minimum(x, 0)"},
+}
 _HINTS: dict[type, str] = {
     ast.BitXor: "A power is **.",
     **dict.fromkeys((ast.And, ast.Or, ast.Not), "Write &, | and ~, with each comparison in brackets."),
@@ -45,9 +55,25 @@ _HINTS: dict[type, str] = {
 }
 
 
+class Monomial(NamedTuple):
+    """A number times some expressions, each repeated for its power."""
+
+    scale: float
+    factors: list[str]
+
+    def power(self, k: int) -> "Monomial":
+        return Monomial(math.prod([self.scale] * k), self.factors * k)
+
+
 def _function(node: ast.AST) -> str | None:
     """The name of the function that a node calls, if it is a call."""
     return re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func)) if isinstance(node, ast.Call) else None
+
+
+def _check_function(name: str) -> None:
+    if name in _R_FUNCTIONS:
+        raise ValueError(f"A formula has no function {name}(). Write {_R_FUNCTIONS[name]}.")
+    check_known("formula function", re.sub(r"^(np|numpy)\.", "", name), ["I", *transforms.OPTIONS, *PLAIN])
 
 
 def _literal(node: ast.AST) -> Any:
@@ -137,11 +163,13 @@ class Expression:
         return None
 
     def _names(self, node: ast.AST) -> Iterator[str]:
+        if isinstance(node, ast.keyword) and getattr(node.value, "id", None) in ("TRUE", "FALSE"):
+            raise ValueError(f"In {self.text}, write True or False.")
         if (name := self._column(node)) is not None:
             yield name
         elif not (isinstance(node, ast.Attribute) and ast.unparse(node) in CONSTANTS):
             if isinstance(node, ast.Call):
-                check_known("formula function", _function(node), [*PLAIN, *transforms.OPTIONS, "I"])
+                _check_function(self._spell(node.func).strip("`"))
             for child in ast.iter_child_nodes(node):
                 if child is not getattr(node, "func", None):
                     yield from self._names(child)
@@ -161,33 +189,35 @@ class Expression:
                 left, right = (self._side(each, table) for each in sides)
                 comparisons.check(left, right, type(node.ops[0]) in _ORDERINGS)
 
-    def monomials(self) -> list[list[str]] | None:
-        """For each column, the expressions that it multiplies: I(x ** 2 * log(z)) gives [[x, x, log(z)]].
-
-        None if it is no such product.
-        """
+    def monomials(self) -> list[Monomial] | None:
+        """Each column as a product of powers, if it is one: I(x ** 2 * log(z) / 10) is 0.1 times [x, x, log(z)]."""
         root = self._root
         if isinstance(root, ast.Call) and self._learners == [root] and (options := self._options(root)).get("raw"):
-            powers, degree = self._factors(root.args[0]), options.get("degree", 1)
-            products = [powers * k for k in range(1, degree + 1)] if degree <= MOST_POWER else []
+            base, degree = self._monomial(root.args[0]), options.get("degree", 1)
+            found = [base.power(k) for k in range(1, degree + 1)] if degree <= MOST_POWER else []
         else:
-            products = [] if self.learns else [self._factors(root)]
-        if self.forced or not products or not all(any(self._names(each)) for each in products[0]):
-            return None
-        return [[self._spell(each) for each in product] for product in products]
+            found = [] if self.learns or self.forced else [self._monomial(root)]
+        return found if found and found[0].factors and 0 < abs(found[-1].scale) < math.inf else None
 
-    def _factors(self, node: ast.AST) -> list[ast.AST]:
+    def _monomial(self, node: ast.AST) -> Monomial:
+        if isinstance(constant := _literal(node), (int, float)):
+            return Monomial(float(constant), [])
         parts: list[Any] = getattr(node, "args", [])
         operation = _function(node)
         if isinstance(node, ast.BinOp):
-            parts, operation = [node.left, node.right], {ast.Mult: "*", ast.Pow: "power"}.get(type(node.op))
+            parts = [node.left, node.right]
+            operation = {ast.Mult: "*", ast.Div: "/", ast.Pow: "power"}.get(type(node.op))
         if operation in ("I", "square") and len(parts) == 1:
-            return self._factors(parts[0]) * (1 if operation == "I" else 2)
+            return self._monomial(parts[0]).power(1 if operation == "I" else 2)
         if operation == "power" and len(parts) == 2 and _literal(parts[1]) in range(1, MOST_POWER + 1):
-            return self._factors(parts[0]) * int(_literal(parts[1]))
-        if operation == "*" and all(any(self._names(each)) for each in parts):
-            return self._factors(parts[0]) + self._factors(parts[1])
-        return [node]
+            return self._monomial(parts[0]).power(int(_literal(parts[1])))
+        if operation in ("*", "/"):
+            left, right = map(self._monomial, parts)
+            if operation == "*":
+                return Monomial(left.scale * right.scale, left.factors + right.factors)
+            if right.scale and not right.factors:
+                return Monomial(left.scale / right.scale, left.factors)
+        return Monomial(1.0, [self._spell(node)])
 
     @property
     def sums_to_one(self) -> bool:

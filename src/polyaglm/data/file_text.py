@@ -99,7 +99,10 @@ def _find_separator(lines: list[str]) -> str:
     best = max(shapes, key=lambda each: (shapes[each].is_table, shapes[each].width > 1, shapes[each].rows))
     if shapes[best].width > 1:
         return best
-    if _shape([_spaces_to_tabs(line) for line in lines], "\t")[:2] == (True, len(lines)):
+    spaced = _shape([_spaces_to_tabs(line) for line in lines], "\t")
+    if spaced.is_table and (
+        spaced.rows == len(lines) or (spaced.rows == len(lines) - 1 > 1 and " " in lines[0].strip())
+    ):
         raise ValueError("Its columns may be separated by spaces. If so, give sep=r'\\s+'; if it has one, sep=','.")
     return ","
 

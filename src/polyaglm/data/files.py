@@ -1,8 +1,10 @@
 """Reading a user's table from a file."""
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +14,7 @@ from polyaglm.data.file_options import Century, DateFormat, Doubt, Options
 from polyaglm.runtime.messages import check_known
 
 TEXT, WORKBOOK, PARQUET = (".csv", ".tsv", ".tab", ".txt", ".dat"), (".xlsx", ".xlsm"), (".parquet", ".pq")
-CELL_OPTIONS = ("decimal", "thousands", "date_format", "century")
+CELL_OPTIONS = ("decimal", "thousands", "date_format", "century", "na_values")
 OPTIONS = {
     **dict.fromkeys(TEXT, ("sep", "encoding", *CELL_OPTIONS)),
     **dict.fromkeys(WORKBOOK, ("sheet", *CELL_OPTIONS)),
@@ -36,6 +38,7 @@ def read_table(
     date_format: DateFormat = None,
     century: Century = None,
     encoding: str | None = None,
+    na_values: str | float | Sequence[str | float] | None = None,
 ) -> pd.DataFrame:
     r"""Read a table from a CSV, TSV, xlsx, Parquet, Stata, SAS or SPSS file.
 
@@ -54,13 +57,15 @@ def read_table(
         century: The first of the hundred years in which two-digit years lie: 1900 means 1900 to 1999, and 1950 means
             1950 to 2049. It may be a mapping from column names. A format with `%y` needs it.
         encoding: The encoding of a text file, by default UTF-8. For Stata, SAS and SPSS it replaces the file's own.
+        na_values: What else marks a missing cell, in any column: one such as "." or -99, or a list of them.
     """
     file = Path(path).expanduser()
     suffix = file.suffix.lower()
     file.stat()  # a missing file is the same error for every kind
     try:
         options = Options(decimal, thousands, date_format, century)
-        _check_options_apply(suffix, {"sheet": sheet, "sep": sep, "encoding": encoding} | vars(options))
+        given = {"sheet": sheet, "sep": sep, "encoding": encoding, "na_values": na_values}
+        _check_options_apply(suffix, given | vars(options))
         if suffix in PARQUET:
             return file_parquet.read(file)
         if suffix in file_labelled.READERS:
@@ -68,17 +73,26 @@ def read_table(
             _refuse_doubts(table, doubts, strict)
             return table
         grid = file_workbook.read(file, sheet) if suffix in WORKBOOK else file_text.read(file, sep, encoding)
-        return _typed(file_layout.find_table(grid), options, strict)
+        grid = file_layout.find_table(grid)
+        return _typed(grid if na_values is None else _emptied(grid, na_values), options, strict)
     except ValueError as error:
         raise ValueError(f"Cannot read {file.name}. {error}") from None
 
 
 def _check_options_apply(suffix: str, given: dict[str, object]) -> None:
     if suffix not in OPTIONS:
-        raise ValueError(f"Its name must end in one of {', '.join(OPTIONS)}. Rename it, or save it as one of these.")
+        raise ValueError(f"Its name must end in one of {', '.join(OPTIONS)}. Unpack it, or save it as one of these.")
     for name, value in given.items():
         if value is not None and name not in OPTIONS[suffix]:
             raise ValueError(f"`{name}` does not apply to a {suffix} file. Leave it out.")
+
+
+def _emptied(grid: Grid, na_values: Any) -> Grid:
+    marks = [str(each) for each in (na_values if pd.api.types.is_list_like(na_values) else [na_values])]
+    marked = grid.text.apply(lambda column: column.str.strip().isin(marks))
+    return Grid(
+        grid.text.mask(marked, ""), grid.separator, None if grid.values is None else grid.values.mask(marked, None)
+    )
 
 
 def _typed(grid: Grid, options: Options, strict: bool) -> pd.DataFrame:

@@ -20,8 +20,11 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.messages import listing, unknown
+
+_DECADES = 15  # below 1; the powers of ten that smaller floats would need are not exact
+_POWERS = np.array([float(f"1e{k}") for k in range(-_DECADES, _DECADES + 8)])
 
 
 def is_lazy(data: Any) -> bool:
@@ -91,7 +94,7 @@ def _check_present(names: list[str], present: Any) -> None:
 def _as_pandas(data: Any, names: list[str] | None) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, pd.Series) or (isinstance(data, dict) and not any(np.ndim(each) for each in data.values())):
+    if isinstance(data, pd.Series) or (isinstance(data, dict) and not any(map(types.is_list_like, data.values()))):
         return pd.DataFrame([data])
     if isinstance(data, dict):
         return pd.DataFrame({name: _unwrapped(values) for name, values in data.items()})
@@ -112,7 +115,7 @@ def _unwrapped(values: Any) -> Any:
     """A column of polars or Arrow as a pandas array of the same type. Anything else as it is."""
     if isinstance(values, (pa.Array, pa.ChunkedArray)):
         return pd.arrays.ArrowExtensionArray(values)
-    if isinstance(values, (np.ndarray, list, pd.Series, pd.Index)):
+    if isinstance(values, (np.ndarray, list, dict, pd.Series, pd.Index)):
         return values
     column = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series):
@@ -142,7 +145,8 @@ def convert(column: pd.Series) -> pd.Series:
         return column
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories = column.cat.categories
-        return column if _is_plain(categories.dtype) else column.cat.rename_categories(convert(pd.Series(categories)))
+        plain = _is_plain(categories.dtype)
+        return column if plain else column.cat.rename_categories(pd.Index(convert(pd.Series(categories))))
     if column.dtype.kind == "f":
         values = column.to_numpy(f"f{column.dtype.itemsize}", na_value=np.nan)
         return pd.Series(_as_written(values) if values.itemsize < 8 else values, column.index, float, column.name)
@@ -178,11 +182,23 @@ def _from_objects(column: pd.Series) -> pd.Series:
 
 def _as_written(values: Any) -> Floats:
     """Short floats as the decimals that they print as, so that float32's 0.3 equals 0.3 and not 0.30000001."""
-    out, sure = values.astype(float), np.finfo(values.dtype).precision
-    with np.errstate(all="ignore"):
-        exponent = np.floor(np.log10(np.abs(out)))
-        for digits in (sure + 1, sure):  # where both round to the same float, the shorter is meant
-            scale = 10.0 ** np.maximum(digits - 1 - exponent, 0)
-            rounded = np.round(values * scale) / scale
-            np.copyto(out, rounded, where=rounded.astype(values.dtype) == values)
+    if values.dtype == np.float16:
+        return values.astype(str).astype(float)
+    _shorten(out := values.astype(float))
     return out
+
+
+@jit()
+def _shorten(values: Floats) -> None:
+    """Round each float32 to 6 digits, or else to 7, if it is the nearest float32 to that decimal."""
+    for i in range(values.size):
+        x = values[i]
+        if 10.0**-_DECADES < abs(x) < 1e6:
+            decade = _DECADES + (
+                (((np.float64(abs(x)).view(np.int64) >> 52) - 1023) * 1233) >> 12
+            )  # log10 2 ≈ 1233/2¹²
+            decade += 1 if abs(x) >= _POWERS[decade + 1] else 0
+            for digits in (7, 6):
+                scale = _POWERS[2 * _DECADES - decade + digits - 1]
+                rounded = np.rint(x * scale) / scale
+                values[i] = rounded if np.float32(rounded) == x else values[i]

@@ -1,6 +1,7 @@
 """Labels: the levels of a factor, the names of groups and classes, and finding them again in new rows."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -21,8 +22,8 @@ def label(value: Any) -> str:
 
 
 def folded(value: Any) -> str:
-    """A label without its letter case and spaces."""
-    return "".join(label(value).casefold().split())
+    """A label without its letter case and spaces, and with one encoding of its accents."""
+    return "".join(unicodedata.normalize("NFC", label(value)).casefold().split())
 
 
 def meaning_of(column: pd.Series) -> Meaning:
@@ -45,19 +46,19 @@ def levels(column: pd.Series) -> list[Any]:
         if other is not value:
             raise ValueError(
                 f"Column {column.name!r} has the levels {other!r} and {value!r}, which differ only in letter case, "
-                "spaces or type. Make them the same, or clearly different."
+                "spaces, type or how an accent is encoded. Make them the same, or clearly different."
             )
     return values
 
 
-def _value_of(text: str) -> Any:
-    """What a label stands for, however it was stored: an instant, or a fraction to float32's digits. Or None."""
+def _values_of(text: str) -> list[Any]:
+    """What a label stands for, however it was stored: an instant, or a fraction and the nearest float32."""
     with suppress(ValueError):
         if re.match(columns.ISO_DATE, text):
-            return pd.Timestamp(text)
-        if re.fullmatch(r"-?\d+\.\d{0,16}[1-9]", text):
-            return float(np.float32(text))
-    return None
+            return [pd.Timestamp(text)]
+        if re.fullmatch(r"-?\d+\.\d*[1-9]", text):
+            return [float(text), float(np.float32(text))]
+    return []
 
 
 def _likeness(text: str) -> str:
@@ -70,12 +71,13 @@ def _likeness(text: str) -> str:
 
 def _respelled(name: Any, new: list[str], known: list[str]) -> list[str]:
     """Labels that are not among the `known`, each replaced by the known one that has its value, if any has."""
-    values = [_value_of(each) for each in new]
-    by_value = {_value_of(each): each for each in known} if any(each is not None for each in values) else {}
+    values = [_values_of(each) for each in new]
+    stored = {each: _values_of(each) for each in known} if any(values) else {}
+    exact, rounded = ({found[j]: each for each, found in stored.items() if found} for j in (0, -1))
     alike, spelled = {_likeness(each): each for each in known}, []
-    for text, value in zip(new, values, strict=True):
-        if value is not None and value in by_value:
-            text = by_value[value]
+    for text, found in zip(new, values, strict=True):
+        if found and (same := exact.get(found[0]) or exact.get(found[-1]) or rounded.get(found[0])):
+            text = same
         elif (other := alike.get(_likeness(text))) is not None:
             raise ValueError(f"Column {name!r} has {text!r}, which was not seen in training. Is it {other!r}?")
         spelled.append(text)

@@ -13,10 +13,11 @@ from polyaglm.data.expressions import Expression
 from polyaglm.data.formula import parse
 from polyaglm.data.response import CLASS_FAMILIES, Outcome, Response, learn_response
 from polyaglm.data.rows import Encoder, Rows
-from polyaglm.data.weights import Counting, check_kind, kish_sums, read_weights, weight_scale
+from polyaglm.data.weights import Counting, check_kind, kish_sums, note_large_frequencies, read_weights, weight_scale
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import check_known, listing
 
+TOP_ROWS = 100  # by which a column is ruled out before it is read whole
 UNWEIGHTED = "with no trials or weight"
 NO_ROWS = "No rows are left to fit: the table is empty, or every row is missing a value or has no trials or weight."
 
@@ -53,6 +54,7 @@ def _stated(trials: Any) -> str | float | None:
 
 def _scaled(outcome: Outcome, weight_kind: str | None) -> Outcome:
     """With survey weights scaled, if these are all the rows."""
+    note_large_frequencies(outcome.weights, weight_kind)
     if weight_kind != "survey":
         return outcome
     return outcome.weighted_by(weight_scale(weight_kind, kish_sums(outcome.trials, outcome.weights)))
@@ -60,15 +62,16 @@ def _scaled(outcome: Outcome, weight_kind: str | None) -> Outcome:
 
 def _column_holding(values: Any, data: Any) -> str | None:
     """The name of a column of `data` that holds just these values, as when they are given as `data.n`."""
-    given, table = vector(values, "", len(values)), frames.as_table(data)
-    for name, column in sorted(table.items(), key=lambda item: item[0] != getattr(values, "name", None)):
-        if (
-            isinstance(name, str)
-            and columns.kind(column) == "number"
-            and np.array_equal(column.to_numpy(float, na_value=np.nan), given)
-        ):
-            return name
-    return None
+    given, own = columns.numbers(vector(values, "", len(values))), getattr(values, "name", None)
+    top = frames.as_table(data.iloc[:TOP_ROWS] if isinstance(data, pd.DataFrame) else data)
+
+    def holds(column: pd.Series) -> bool:
+        found = column.to_numpy(float, na_value=np.nan) if columns.kind(column) == "number" else None
+        return found is not None and np.array_equal(found, given[: len(column)])
+
+    likely = [name for name, column in top.items() if isinstance(name, str) and holds(column)]
+    likely.sort(key=lambda name: name != own)
+    return next((name for name in likely if holds(frames.as_table(data, [name])[name])), None)
 
 
 class TableData:
@@ -105,7 +108,7 @@ class TableData:
         found = {key: _column_holding(each, data) for key, each in varied.items()}
         found |= {key: each for key, each in self.given.items() if isinstance(each, str)}
         flags = None in found.values(), self.weight_kind == "survey"
-        return Counting(found.get("trials"), found.get("weights"), *flags, self.names if self.drop else [])
+        return Counting(found.get("trials"), found.get("weights"), *flags, self.drop)
 
     def complete(self, data: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
         """The columns used, the trials and weights, and how many rows were dropped for a missing value."""
@@ -122,7 +125,8 @@ class TableData:
         return table[keep], {name: column[keep] for name, column in extras.items()}, int((~keep).sum())
 
     def response(self, y: Any) -> Response:
-        return learn_response(self.family, y, _stated(self.given.get("trials")), self.event)
+        response = learn_response(self.family, y, _stated(self.given.get("trials")), self.event)
+        return response if self.y.reference is None else response.against(self.y.reference)
 
     def read(
         self, data: Any, response: Response | None = None

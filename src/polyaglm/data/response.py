@@ -1,6 +1,6 @@
 """The response of each family: its checks, its coding and its likelihood terms."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -57,6 +57,13 @@ class Response:
     @property
     def counts(self) -> bool:
         return self.family == "negative_binomial"
+
+    def against(self, reference: str) -> "Response":
+        """With this class first."""
+        if not self.classes:
+            raise ValueError(f"A reference for {self.name!r} is for classes. Of two labels, name the other as `event`.")
+        check_known(f"class of {self.name!r}", reference, [labels.label(each) for each in self.classes])
+        return replace(self, classes=sorted(self.classes, key=lambda each: labels.label(each) != reference))
 
     def describe(self) -> str:
         if self.classes:

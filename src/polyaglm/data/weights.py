@@ -1,6 +1,6 @@
 """What weights mean, and how many observations each row of a table stands for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import pandas as pd
 
 from polyaglm.data import columns
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import check_known
+from polyaglm.runtime.messages import check_known, notice
 
+SURVEY_ROWS, SURVEY_WEIGHT = 100, 100  # so many rows, of such a mean weight, look more like a survey than a tally
 ROUNDING = 1e-9  # a weight this near a whole number, relatively, is that number
 
 
@@ -21,7 +22,7 @@ class Counting:
     weights: str | None = None  # likewise
     apart: bool = False  # some that vary were given apart from any column
     survey: bool = False
-    dropping: list[str] = field(default_factory=list)  # the columns in which a missing value left a row out
+    drops: bool = False  # rows with a missing value are left out
     observations: float | None = None  # Σ trials × weights
 
 
@@ -44,6 +45,14 @@ def read_weights(weights: pd.Series, kind: str | None) -> Floats:
     )
     columns.refuse(np.abs(values - whole) > ROUNDING * values, weights, rule)
     return whole
+
+
+def note_large_frequencies(weights: Floats, kind: str | None) -> None:
+    if kind is None and len(weights) >= SURVEY_ROWS and weights.mean() >= SURVEY_WEIGHT:
+        notice(
+            f"the weights are taken as frequencies, so {len(weights):,} rows count as {weights.sum():,.0f} "
+            'observations. If they are sampling weights, pass weight_kind="survey".'
+        )
 
 
 def kish_sums(trials: Floats, weights: Floats) -> Floats:

@@ -16,7 +16,7 @@ from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing
 
 MOSTLY_PRIOR = 0.8  # a share c above which the data say next to nothing
-SURPRISE, PULL = 2.5, 0.5  # a conflict has both a larger t and a larger move
+SURPRISE, PULL = 2.0, 0.5  # a conflict has both a larger t and a larger move
 FEWEST_DRAWS, DRAWS_EACH = 200, 10  # with fewer for each coefficient eigenvalues are noise, so each is judged alone
 
 
@@ -61,7 +61,7 @@ def prior_note(prior: DefaultPrior, draws: Floats) -> str | None:
 
     weak, rest = shares > MOSTLY_PRIOR, np.maximum(1 - shares, 1 - MOSTLY_PRIOR)
     surprise = np.abs(means) / np.sqrt(rest)
-    remedy = "Centre variables before multiplying them, or give your own prior."
+    remedy = "Give your own prior; or look for a rare reference level, or a product of uncentred columns in a matrix."
     if (conflict := ~weak & (surprise > SURPRISE) & (surprise * np.sqrt(np.abs(shares) / rest) > PULL)).any():
         return f"The default prior conflicts with the data over {named(conflict)}, and moves the estimates. {remedy}"
     if weak.sum() > prior.noted * prior.outputs:

@@ -31,6 +31,8 @@ class Averager:
         self.variables = self.formula.predictors() if self.formula else list(people.table.columns)
 
     def _column(self, variable: str) -> pd.Series:
+        if self.formula and variable in self.formula.grouping():
+            raise ValueError(f"{variable!r} only names groups, and is not a predictor. See group_effects().")
         check_known("predictor", variable, self.variables)
         return self.people.table[variable]
 
@@ -65,24 +67,35 @@ class Averager:
         column = self._column(variable)
         x = columns.numbers(column)
         found = np.quantile(x, shares, method="inverted_cdf", weights=self.people.weights)
-        return [column.iloc[(x == each).argmax()] for each in (found if found[0] < found[-1] else (x.min(), x.max()))]
+        return [column.iloc[(x == each).argmax()] for each in found]
+
+    def _across_a_step(self, variable: str) -> list[Any]:
+        """The quartiles; or, where they are equal or no step lies between them, the nearest pair further out."""
+        steps, table = [each for each in self._expressions(variable) if each.steps], self.people.table
+        for share in (0.25, 0.1, 0.01, 0.0):
+            ends = self._quantiles(variable, [share, 1 - share])
+            low, high = ([pd.DataFrame(each(table.assign(**{variable: end}))) for each in steps] for end in ends)
+            if ends[0] != ends[1] and not (steps and all(a.equals(b) for a, b in zip(low, high, strict=True))):
+                break
+        return ends
 
     def grid(self, variable: str) -> list[Any]:
         if (levels := self.levels(variable)) is not None:
             return levels
         low, high = self._quantiles(variable, [0.01, 0.99])
+        low, high = (low, high) if low < high else self._quantiles(variable, [0.0, 1.0])
         return [low + (high - low) * share for share in np.linspace(0, 1, GRID_POINTS)]
 
     def effects(self, variable: str) -> Named:
         """Each level against the reference, or the slope per unit.
 
-        A number that enters through a step has no slope, so its upper quartile is set against its lower.
+        A number that enters through a step has no slope, so two of its values are set against each other.
         """
         levels = self.levels(variable)
         if levels is None and (ends := self._differences(variable)) is not None:
             unit = "unit" if columns.kind(self._column(variable)) == "number" else "day"
             return averages(self.predictor, self.people, ends, lambda at: {f"{variable}: per {unit}": at[1] - at[0]})
-        values = levels or self._quantiles(variable, [0.25, 0.75])
+        values = levels or self._across_a_step(variable)
         shown = [f"{each:g}" if isinstance(each, float) and not levels else labels.label(each) for each in values]
         names = [f"{variable}: {each} vs {shown[0]}" for each in shown[1:]]
         return self.at(variable, values, lambda at: {name: at[j] - at[0] for j, name in enumerate(names, 1)})

@@ -124,7 +124,7 @@ class Fit:
     def trained_on(self) -> Training:
         if self.training is None:
             raise ValueError(
-                "This needs the training rows, which saved fits and fits on Dask do not hold. "
+                "This needs the training rows, which saved fits, estimators and fits on Dask do not hold. "
                 "Pass new data, or open the file with pg.load(path, model)."
             )
         return self.training

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from polyaglm.data.labels import label as label_of
 from polyaglm.fit.predictor import Predictor, simulate
 from polyaglm.fit.style import BLUE, GREY, ORANGE, STYLE, colour
 from polyaglm.fit.summary import interval, summarise
@@ -79,7 +80,8 @@ class Plots:
                 axes.fill_between(part.index, part["lower"], part["upper"], color=colour(k), alpha=0.2, lw=0)
             else:
                 _intervals(axes, part, np.arange(len(part)) + 0.08 * (k - max(len(classes) - 1, 0) / 2), **style)
-                axes.set_xticks(range(len(part)), map(str, part.index), rotation=90 * (len(part) > 6))
+                names = [f"{each:.4g}" if isinstance(each, float) else label_of(each) for each in part.index]
+                axes.set_xticks(range(len(part)), names, rotation=90 * (len(part) * max(map(len, names)) > 40))
                 axes.set_xlim(-0.5, len(part) - 0.5)
         if part.index.dtype.kind == "M":
             figure.autofmt_xdate()

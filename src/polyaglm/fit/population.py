@@ -11,7 +11,7 @@ from polyaglm.data.arrays import labels_of, upright, vector
 from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Spec, Training
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import notice
+from polyaglm.runtime.messages import listing, notice
 
 
 class Population(NamedTuple):
@@ -62,10 +62,13 @@ def _of_table(spec: Spec, encoder: TableEncoder, data: Any, weights: Any, groupe
     present, counting, needed = frames.column_names(data), spec.counting, encoder.variables(grouped)
     named = [counting.trials, counting.weights] if weights is None else []
     counted = [name for name in named if name is not None and name in present]
-    dropping = [name for name in counting.dropping if name in present]
-    table = frames.as_table(data, list(dict.fromkeys(needed + counted + dropping)))
+    if absent := [name for name in named if name is not None and name not in present]:
+        notice(
+            f"`data` has no column {listing(absent)}, so its rows do not count by that. `weights` can say otherwise."
+        )
+    table = frames.as_table(data, list(dict.fromkeys(needed + counted)))
     given = [] if weights is None else [_given(weights, data, len(table)).set_axis(table.index)]
-    if (complete := columns.complete_rows(table[dropping], drop=True)) is not None:
+    if (complete := columns.complete_rows(table, counting.drops)) is not None:
         notice(f"left out {(~complete).sum():,} rows with a missing value, as in training.")
         table, given = table[complete], [each[complete] for each in given]
     frequency = np.prod([np.ones(len(table)), *map(_counts, given + [table[name] for name in counted])], axis=0)
@@ -75,16 +78,19 @@ def _of_table(spec: Spec, encoder: TableEncoder, data: Any, weights: Any, groupe
 
 def _counted_apart(spec: Spec, training: Training | None, people: Population) -> Population:
     """Where trials or weights were not columns, only the training rows themselves can say what they were."""
-    if len(people.table) not in (spec.rows, spec.rows + sum(spec.left_out.values())):
-        return people
-    if training is not None and len(people.table) == spec.rows:
-        own = of_training(spec, training).table[people.table.columns]
-        if all(np.array_equal(column, people.table[name]) for name, column in own.items()):
-            return people._replace(weights=training.outcome.frequency)
-    raise ValueError(
-        "These may be the training rows, whose trials or weights were not columns of the table. "
-        "Pass as `weights` how many observations each row stands for, or weights=1 to count each once."
-    )
+    remedy = "Pass as `weights` how many observations each row stands for, or weights=1 to count each once."
+    if training is not None:
+        own = of_training(spec, training)
+        places = own.table.index.get_indexer(people.table.index) if own.table.index.is_unique else np.array([-1])
+        for rows in (places, np.arange(len(own.table))):  # by their labels, or else in their order
+            if rows.min() >= 0 and all(
+                np.array_equal(own.table[name].iloc[rows], each) for name, each in people.table.items()
+            ):
+                return people._replace(weights=own.weights[rows])
+    if len(people.table) > 1 and len(people.table) in (spec.rows, spec.rows + sum(spec.left_out.values())):
+        raise ValueError(f"These may be the training rows, whose trials or weights were not columns. {remedy}")
+    notice(f"the model's trials or weights were not columns, so each row of `data` counts once. {remedy}")
+    return people
 
 
 def of_training(spec: Spec, training: Training) -> Population:

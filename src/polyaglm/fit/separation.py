@@ -20,11 +20,12 @@ SOME_ROWS = 2000  # looked at first, evenly spread; and as many of the most unce
 def separation_note(draws: Draws, training: Training) -> str | None:
     if training.rows.extra is not None:
         return None
-    single = draws.spec.response.outputs == 1
-    through = (_by_one_column(draws, training) or _by_the_mean(draws, training)) if single else None
-    if not (through := through or _by_any_direction(draws, training)):
+    names, where = _by_any_direction(draws, training)
+    if draws.spec.response.outputs == 1:
+        names += _by_one_column(draws, training) or ([] if names else _by_the_mean(draws, training))
+    if not names:
         return None
-    return f"The outcomes are separated through {through}, so {PRIOR_DRIVES} in that direction."
+    return f"The outcomes are separated through {listing(dict.fromkeys(names))}{where}, so {PRIOR_DRIVES} there."
 
 
 def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
@@ -33,7 +34,7 @@ def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
     return events > 0, (events < training.outcome.trials) | draws.spec.response.counts
 
 
-def _by_one_column(draws: Draws, training: Training) -> str:
+def _by_one_column(draws: Draws, training: Training) -> list[str]:
     """Dummies whose rows have no events, or nothing else."""
     (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
     dummies = ((j, x > x.min()) for j, x in enumerate(rows.columns) if len(set(x[:50])) < 3)
@@ -43,16 +44,16 @@ def _by_one_column(draws: Draws, training: Training) -> str:
         places += (len(rows.columns) + np.flatnonzero(positive & ((up @ size > 0) != (down @ size > 0)))).tolist()
     direction = np.zeros((1, len(encoder.names) + len(encoder.sparse_names)))
     direction[0, places] = 1
-    return listing(moved_by(encoder, direction))
+    return moved_by(encoder, direction)
 
 
-def _by_the_mean(draws: Draws, training: Training) -> str:
+def _by_the_mean(draws: Draws, training: Training) -> list[str]:
     """All predictors, if the posterior mean puts every event above every other row."""
     (up, down), rows, encoder = _sides(draws, training), training.rows, draws.spec.encoder
     mean, p = draws.thinned(400).x[:, draws.fixed].mean(axis=0), len(encoder.names)
     score = mean[:p] @ rows.columns + (0 if rows.sparse is None else rows.sparse @ mean[p:])
     apart = score[up].min(initial=np.inf) > score[down].max(initial=-np.inf)
-    return listing(name for name in moved_by(encoder, mean[None]) if name != "Intercept") if apart else ""
+    return [name for name in moved_by(encoder, mean[None]) if name != "Intercept"] if apart else []
 
 
 def _suspects(draws: Draws, training: Training) -> Indices:
@@ -70,7 +71,7 @@ def _suspects(draws: Draws, training: Training) -> Indices:
     return chosen[np.argsort(-vagueness)] if vagueness.max() > 1 else chosen[:0]
 
 
-def _by_any_direction(draws: Draws, training: Training) -> str:
+def _by_any_direction(draws: Draws, training: Training) -> tuple[list[str], str]:
     """By a linear program on some rows, to which any that its answer breaks are added.
 
     Each outcome seen in a row must not lose against any other. A count can always be higher, and lower unless 0.
@@ -80,9 +81,9 @@ def _by_any_direction(draws: Draws, training: Training) -> str:
     if not 0 < p * outputs <= MOST_COEFFICIENTS or (most := MOST_ENTRIES // (p * outputs**2)) < min(
         p, len(training.rows)
     ):
-        return ""
+        return [], ""
     if not len(chosen := _suspects(draws, training)[:most]):
-        return ""
+        return [], ""
     from scipy.optimize import linprog
 
     first = np.ones(len(outcome.trials)) if response.counts else outcome.trials - outcome.events.sum(axis=0)
@@ -105,16 +106,16 @@ def _by_any_direction(draws: Draws, training: Training) -> str:
             return _described(draws, training, direction, np.ptp(change, axis=0) > 1e-4)
         worst = np.argsort(-loss)[: most // 4]
         chosen = np.union1d(chosen, worst[loss[worst] >= 1e-6])
-    return ""
+    return [], ""
 
 
-def _described(draws: Draws, training: Training, direction: Floats, gaining: Indices) -> str:
+def _described(draws: Draws, training: Training, direction: Floats, gaining: Indices) -> tuple[list[str], str]:
     """The coefficients that move along a direction, and the level that all the `gaining` rows have, if there is one."""
     encoder, table = draws.spec.encoder, training.table
-    text = listing(moved_by(encoder, direction))
+    shared = []
     if isinstance(encoder, TableEncoder) and table is not None:
         factors = [name for name in encoder.predictors() if len(encoder.factor_levels(name) or []) > 1]
-        shared = [name for name in factors if table[name][gaining].nunique() == 1]
-        levels = " and ".join(f"{name} is {labels.label(table[name][gaining].iloc[0])!r}" for name in shared)
-        text += f" in the rows where {levels}" if shared else ""
-    return text if gaining.any() else ""
+        found = {name: table[name][gaining].drop_duplicates() for name in factors}
+        shared = [f"{name} is {labels.label(each.iloc[0])!r}" for name, each in found.items() if len(each) == 1]
+    where = f" in the rows where {' and '.join(shared)}" if shared else ""
+    return moved_by(encoder, direction) if gaining.any() else [], where

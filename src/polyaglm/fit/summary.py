@@ -11,8 +11,8 @@ from polyaglm.runtime.threads import spans, thread_map
 
 
 def tails(level: float) -> tuple[float, float]:
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}.")
+    if isinstance(level, str) or not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
     return (1 - level) / 2, (1 + level) / 2
 
 

@@ -113,8 +113,6 @@ def _build(
         )
     check_size(len(encoder.names) * response.outputs)
     tally, left_out, parts, varied = _tallied(encoder, response, encode, parts)
-    if (other := with_intercept(encoder, tally, given_by(prior))) is not None:
-        encoder, tally = other, _tallied(other, response, encode, parts)[0]
 
     def gram(some: list[Any], which: Indices, centre: Floats) -> Floats:
         def of(part: Any) -> Floats:
@@ -123,6 +121,8 @@ def _build(
 
         return reduce(add, _each(of, some))
 
+    if (other := with_intercept(encoder, tally, given_by(prior), partial(gram, parts))) is not None:
+        encoder, tally = other, _tallied(other, response, encode, parts)[0]
     if isinstance(source, TableData):
         title, counting, notes = source.text, source.counting(None), source.notes
     else:

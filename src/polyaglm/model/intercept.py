@@ -7,10 +7,22 @@ import numpy as np
 from polyaglm.data.arrays import ArrayEncoder
 from polyaglm.data.learning import Given
 from polyaglm.data.products import MOST_DUMMIES
-from polyaglm.model.tally import Tally
+from polyaglm.model.defaults import MOST_COMPARED, Gram
+from polyaglm.model.tally import Spread, Tally
 
 
-def with_intercept(encoder: Any, tally: Tally, given: Given) -> Any:
+def _scattered_dummies(spread: Spread, gram: Gram) -> list[int]:
+    """Dummies anywhere among the dense columns that add up to 1, from the regression of 1 on all dummies."""
+    which = np.flatnonzero(spread.dummy & spread.two_valued)
+    if not 1 < len(which) <= MOST_COMPARED or spread.mean[which].sum() < 1 - 1e-9:
+        return []
+    shares = gram(which, np.zeros(len(which))) / spread.weight
+    chosen = np.linalg.lstsq(shares, spread.mean[which])[0] > 0.5
+    whole = [spread.mean[which][chosen].sum(), shares[np.ix_(chosen, chosen)].sum()]  # their sum's mean and mean square
+    return which[chosen].tolist() if np.allclose(whole, 1, rtol=0, atol=1e-10) else []
+
+
+def with_intercept(encoder: Any, tally: Tally, given: Given, gram: Gram) -> Any:
     """An encoder of the same model with a dense constant column, against which others can be centred.
 
     None if `encoder` has one, or if its columns make none. Of a sparse matrix, the columns whose mean is further than
@@ -21,6 +33,7 @@ def with_intercept(encoder: Any, tally: Tally, given: Given) -> Any:
     is_sparse = isinstance(encoder, ArrayEncoder) and encoder.is_sparse
     spread, names = tally.fixed if is_sparse else tally.dense, encoder.names + encoder.sparse_names
     ones = spread.dummies_of_one() if spread.anchor is None else [spread.anchor]
+    ones = ones or _scattered_dummies(tally.dense, gram)
     if not ones or (len(ones) > 1 and any(names[j] in given.names for j in ones)):
         return None
     changes = {"ones": ones} if len(ones) > 1 else {}

@@ -23,6 +23,7 @@ from polyaglm.model.intercept import with_intercept
 from polyaglm.model.notes import nesting_notes
 from polyaglm.model.priors import Prior, given_by
 from polyaglm.model.tally import Tally, gram_of
+from polyaglm.runtime.jit import Floats, Indices
 
 PROBE_ROWS = 1000  # on which the columns are first tested for collinearity, beside three for each column
 
@@ -36,14 +37,18 @@ def _build(
     table: pd.DataFrame | None = None,
 ) -> Built:
     """`encode` gives the rows by another encoder."""
-    encoder: Encoder | None = with_intercept(data.encoder, data.tally, given_by(prior))
+
+    def gram(which: Indices, centre: Floats) -> Floats:
+        return gram_of(rows.columns, outcome.frequency, which, centre)
+
+    encoder: Encoder | None = with_intercept(data.encoder, data.tally, given_by(prior), gram)
     if encoder is not None:
         rows = encode(encoder)
         data = data._replace(encoder=encoder, tally=Tally.of(rows, outcome, data.response))
     data = data._replace(notes=data.notes + nesting_notes(data.encoder, rows))
     some = slice(None, None, 1 + len(rows) // (PROBE_ROWS + 3 * len(rows.columns)))
     probe = partial(gram_of, rows.columns[:, some], outcome.trials[some] * outcome.weights[some])
-    spec, priors = describe(data, prior, probe, lambda *given: gram_of(rows.columns, outcome.frequency, *given))
+    spec, priors = describe(data, prior, probe, gram)
     problem, coordinates = assemble(rows, outcome, data.response, priors, data.tally)
     training = Training(replace(rows, centre=coordinates.centre), outcome, table)
     return Built(spec, problem, coordinates, training, priors.default)

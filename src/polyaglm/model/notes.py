@@ -108,11 +108,14 @@ def group_notes(term: GroupTerm, tally: GroupTally, response: Response) -> list[
             else "the data cannot tell its sd from the size of the coefficients, and only the prior does"
         )
         notes.append(f"Each level of {term.name!r} has one observation, so {cause}. Drop that group term.")
-    far = ~spread.constant & (np.abs(spread.mean) > FAR_FROM_ZERO * spread.sd) & (spread.anchor is None)
-    for effect in (term.columns[j] for j in np.flatnonzero(far)):
+    far = ~spread.constant & (np.abs(spread.mean) > FAR_FROM_ZERO * spread.sd)
+    for effect in (
+        term.columns[j] for j in np.flatnonzero(far & ~(spread.two_valued & (spread.values == 0).any(axis=1)))
+    ):
+        cause = "are uncorrelated with its intercepts" if spread.anchor is None else "meet your prior on its intercepts"
+        remedy = f", or correlate them with (1 + {effect} | {term.name})" if spread.anchor is None else ""
         notes.append(
-            f"The slopes of {effect!r} are uncorrelated with the intercepts of {term.name!r} where {effect} is zero, "
-            "far outside the data, so the model depends on that zero. "
-            f"Write center({effect}), or correlate them with (1 + {effect} | {term.name})."
+            f"The slopes of {effect!r} by {term.name!r} {cause} where {effect} is zero, far outside the data, "
+            f"so the model depends on that zero. Write center({effect}){remedy}."
         )
     return notes

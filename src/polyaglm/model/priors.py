@@ -16,7 +16,7 @@ from polyaglm.data.rows import Encoder
 from polyaglm.fit.conflict import DefaultPrior
 from polyaglm.fit.names import by_class, coefficient_names, correlation_names, sd_names, user_names
 from polyaglm.model.defaults import Gram, Slopes, default_slopes
-from polyaglm.model.tally import SLOPE_SD, Tally
+from polyaglm.model.tally import INTERCEPT_SD, SLOPE_SD, Tally
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing, unknown
 
@@ -96,9 +96,11 @@ def _default(encoder: Encoder, response: Response, tally: Tally, slopes: Slopes)
     """Before any of the user's priors. The intercept's mean cancels the mean offset."""
     spread, outputs, anchor = tally.dense, response.outputs, tally.dense.anchor
     size = 1.0 if anchor is None else spread.mean[anchor]
-    mean = np.where(np.arange(len(slopes.sd)) == anchor, -tally.offset_sum / spread.weight / size, 0.0)
+    mean, sd = np.zeros(len(slopes.sd)), slopes.sd.copy()
+    levels = tally.fixed.dummies_of_one() if anchor is None else []  # kept by the user's prior on one of them
+    mean[levels if anchor is None else anchor], sd[levels] = -tally.offset_sum / spread.weight / size, INTERCEPT_SD
     names = by_class(encoder.names + encoder.sparse_names, response)
-    moments, applies = (np.tile(mean, outputs), np.tile(slopes.sd, outputs)), np.ones(len(names), dtype=bool)
+    moments, applies = (np.tile(mean, outputs), np.tile(sd, outputs)), np.ones(len(names), dtype=bool)
     return DefaultPrior(names, *moments, slopes.root, anchor, spread.mean / size, applies, outputs)
 
 

@@ -116,9 +116,13 @@ class Spread:
         constant = np.where(first == 0, 1.0, np.abs(first) * SLOPE_SD / INTERCEPT_SD)
         return SLOPE_SD / np.select([self.constant, self.two_valued], [constant, np.abs(second - first)], self.sd)
 
+    @property
+    def dummy(self) -> Any:
+        return (np.isnan(self.values) | (self.values == 0) | (self.values == 1)).all(axis=1)
+
     def dummies_of_one(self) -> list[int]:
-        """The first run of neighbouring 0/1 columns that add up to 1 in every row, as all a factor's dummies do."""
-        dummy = (np.isnan(self.values) | (self.values == 0) | (self.values == 1)).all(axis=1)
+        """The first run of neighbouring dummies that add up to 1 in every row, as all of a factor's do."""
+        dummy = self.dummy
         shares, keys = (
             np.r_[0, np.where(dummy, each, 2).cumsum()] for each in (self.mean, self.key / self.key_of_ones)
         )

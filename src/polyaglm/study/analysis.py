@@ -16,7 +16,7 @@ PRIORS = {
     name: getattr(priors, name)
     for name in ("Normal", "HalfNormal", "HalfStudentT", "Gamma", "Exponential", "LogNormal")
 }
-READ = ("sheet", "sep", "decimal", "thousands", "date_format", "century", "encoding")
+READ = ("sheet", "sep", "decimal", "thousands", "date_format", "century", "encoding", "na_values")
 MODEL = ("family", "trials", "event", "weights", "weight_kind", "missing")
 SAMPLE = ("draws", "warmup", "chains", "threads")
 APPROXIMATE = ("tolerance", "max_iterations", "threads", "accelerate", "linear_response", "batch_size", "step")
