@@ -45,8 +45,8 @@ def encode(predictor: Predictor, people: Population, setting: Setting | None = N
     return encoder.encode(table, people.offset)
 
 
-def _total(predictor: Predictor, people: Population, setting: Setting) -> Any:
-    """Σ weight · factor · prediction, (outputs, S).
+def _total(predictor: Predictor, people: Population, setting: Setting, less: Predictor | None = None) -> Any:
+    """Σ weight · factor · prediction, (outputs, S); perhaps `less` the same sum at the posterior mean.
 
     The variance that a process's inducing points leave out is drawn for each row on its own, so it averages out.
     """
@@ -59,7 +59,8 @@ def _total(predictor: Predictor, people: Population, setting: Setting) -> Any:
             noisy = rows.extra is not None and len(predictor.draws.x) > 1
             return weights[span] @ predictor.mean(rows, np.random.default_rng(start + span.start) if noisy else None)
 
-        total += sum(predictor.blocks(part, encode(predictor, some, own)))
+        rows = encode(predictor, some, own)
+        total += sum(predictor.blocks(part, rows)) - (0.0 if less is None else weights @ less.mean(rows))
     return total
 
 
@@ -96,7 +97,7 @@ def averages(
             rows, chances = _sample(shares, size, rng)
             some, own = people.take(rows), [each.take(rows) for each in settings]
             some = some._replace(weights=some.weights / chances)
-            return whole + [_total(predictor, some, each) - _total(centre, some, each) for each in own]
+            return whole + [_total(predictor, some, each, centre) for each in own]
 
         size = FIRST_SAMPLE
         while 4 * size < n:

@@ -97,10 +97,9 @@ class Predictor:
     def blocks[T](self, function: Callable[[Rows, slice], T], rows: Rows, draws: int | None = None) -> Iterator[T]:
         size = 250_000 // ((draws or len(self.draws.x)) * self.response.outputs)
         pieces = spans(len(rows), max(size, 16)) or [slice(0, 0)]
-        for some in spans(len(pieces), 64):
-            with serial_blas():
-                found = list(thread_map(lambda span: function(rows.take(span), span), pieces[some]))
-            yield from found
+        with serial_blas():
+            for some in spans(len(pieces), 64):
+                yield from thread_map(lambda span: function(rows.take(span), span), pieces[some])
 
 
 def _summarised(values: Floats, level: float) -> Floats:

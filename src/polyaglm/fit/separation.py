@@ -14,7 +14,7 @@ from polyaglm.runtime.messages import listing
 PRIOR_DRIVES = "the prior drives the posterior"  # a fit that has a note with these words needs no second
 MOST_COEFFICIENTS, MOST_ENTRIES = 300, 300_000  # of a linear program
 MOST_ROUNDS = 10  # of adding to it the rows that its answer breaks
-SOME_ROWS = 2000  # looked at first, evenly spread; and as many of the most uncertain
+SOME_ROWS = 500  # looked at first, evenly spread; and as many of the most uncertain
 
 
 def separation_note(draws: Draws, training: Training) -> str | None:
@@ -59,7 +59,7 @@ def _by_the_mean(draws: Draws, training: Training) -> list[str]:
 def _suspects(draws: Draws, training: Training) -> Indices:
     """Some rows, those with the vaguest predictors first; or none, if no predictor is vague enough to be suspect."""
     rows, p = training.rows, len(training.rows.columns)
-    beta = draws.thinned(200).x[:, : draws.edges[0]].reshape(-1, draws.spec.response.outputs, p)
+    beta = draws.thinned(100).x[:, : draws.edges[0]].reshape(-1, draws.spec.response.outputs, p)
     chosen = np.arange(0, len(rows), 1 + len(rows) // SOME_ROWS)
     if len(rows) > SOME_ROWS:  # a few draws show where the predictor moves most, however rare those rows are
         gap = (beta[0, 0] - beta[len(beta) // 3, 0], beta[-1, -1] - beta[len(beta) // 2, -1])

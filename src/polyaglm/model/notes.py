@@ -36,7 +36,9 @@ def _collinear(tally: Tally, probe: Gram, gram: Gram) -> Floats:
     `probe` reads only some rows. If the columns are independent there, they are so in all.
     """
     spread = tally.dense
-    live = np.setdiff1d(np.flatnonzero(~spread.constant), [second for _, second in spread.twins()])
+    varied = ~spread.constant
+    varied[[second for _, second in spread.twins]] = False
+    live = np.flatnonzero(varied)
     if not 1 < len(live) <= min(MOST_COMPARED, tally.rows - 1) or not len(
         _null_space(probe(live, spread.origin[live]))
     ):
@@ -55,7 +57,7 @@ def column_notes(encoder: Encoder, tally: Tally, probe: Gram, gram: Gram) -> tup
     spread, names, notes = tally.fixed, encoder.names + encoder.sparse_names, []
     if constant := [names[j] for j in np.flatnonzero(spread.constant) if j != spread.anchor]:
         notes.append(f"Constant columns, whose coefficients only the prior decides: {listing(constant)}.")
-    if twins := [f"{names[a]} = {names[b]}" for a, b in spread.twins()]:
+    if twins := [f"{names[a]} = {names[b]}" for a, b in spread.twins]:
         notes.append(f"Equal columns, whose coefficients only the prior tells apart: {listing(twins)}.")
     if len(directions := _collinear(tally, probe, gram)):
         named = listing(moved_by(encoder, directions), 20)

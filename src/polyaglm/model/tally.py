@@ -114,7 +114,7 @@ class Spread:
         """2.5 over a column's sd, or over the distance of its two values; for a constant, 10 over its size."""
         first, second, _ = self.values.T
         constant = np.where(first == 0, 1.0, np.abs(first) * SLOPE_SD / INTERCEPT_SD)
-        return SLOPE_SD / np.select([self.constant, self.two_valued], [constant, np.abs(second - first)], self.sd)
+        return SLOPE_SD / np.where(self.constant, constant, np.where(self.two_valued, np.abs(second - first), self.sd))
 
     @property
     def dummy(self) -> Any:
@@ -130,12 +130,13 @@ class Spread:
         found = (np.abs(shares[ends] - shares[:-1] - 1) < 1e-9) & (np.abs(keys[ends] - keys[:-1] - 1) < 1e-9)
         return next((list(range(j, ends[j])) for j in np.flatnonzero(found & self.two_valued)), [])
 
+    @cached_property
     def twins(self) -> list[tuple[int, int]]:
         """Pairs of equal columns that are not constant."""
         order = np.argsort(self.key, kind="stable")
         same = ~self.constant[order[1:]]
         for each in (self.key, self.mean, self.squares):
-            same &= np.isclose(each[order[1:]], each[order[:-1]], rtol=1e-12, atol=0)
+            same &= np.abs(np.diff(each[order])) <= 1e-12 * np.abs(each[order[1:]])
         return list(zip(order[:-1][same].tolist(), order[1:][same].tolist(), strict=True))
 
 
