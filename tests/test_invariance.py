@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from judges import assert_same, cavi
@@ -85,6 +86,15 @@ def assert_same_answers(first, second, tables=(None, None), tolerance=2e-4):
 @settings(max_examples=80)
 @given(cases(), st.sampled_from([0, -7, 2000, 2.0**30]), st.sampled_from([1, -1, 2.0**-20, 86_400]))
 def test_shifts_and_rescales(case, shift, scale):
+    assert_ignores_units(case, shift, scale)
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_every_term_on_so_few_rows_that_the_prior_matters(term):
+    assert_ignores_units(Case(term, "binomial", new_table(0, 60)), 2000, -3)
+
+
+def assert_ignores_units(case, shift, scale):
     table = case.table
     moved = table.assign(
         x=(table.x + shift) * scale, flag=(table.flag + shift) * scale, amount=table.amount * abs(scale)
