@@ -50,7 +50,7 @@ def _total(predictor: Predictor, people: Population, setting: Setting, less: Pre
 
     The variance that a process's inducing points leave out is drawn for each row on its own, so it averages out.
     """
-    total = 0.0
+    total: Any = 0.0
     for piece in spans(len(people.table), piece_size(len(predictor.draws.spec.encoder.names))):
         some, own = people.take(piece), setting.take(piece)
         weights = some.weights * (1.0 if own.factor is None else own.factor)
