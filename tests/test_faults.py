@@ -75,9 +75,9 @@ def test_a_fit_with_a_zeroed_block_is_refused_or_unharmed(tmp_path):
         path = pathlib.Path("fit.nc")
         for name in ("table", "process"):
             fit = pg.load({str(STORED)!r} + f"/version1_{{name}}.nc")
-            fit.x = np.tile(fit.x, (1, 1 + 20_000 // fit.x.nbytes, 1))  # so that whole blocks lie within the draws
-            fit.theta = np.resize(fit.theta, (*fit.x.shape[:2], fit.theta.shape[2]))
-            fit.save(path)
+            x = np.tile(fit.x, (1, 1 + 20_000 // fit.x.nbytes, 1))  # so that whole blocks lie within the draws
+            theta = np.resize(fit.theta, (*x.shape[:2], fit.theta.shape[2]))
+            pg.Fit(fit.spec, x, theta, fit.info, fit.gaussian).save(path)
             whole, right = path.read_bytes(), content(pg.load(path))
             for start in range(0, len(whole), 512):
                 path.write_bytes((whole[:start] + bytes(4096) + whole[start + 4096 :])[: len(whole)])
