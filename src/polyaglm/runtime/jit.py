@@ -8,10 +8,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
 from polyaglm.runtime.cache import cache_for
+from polyaglm.runtime.compiler import Entry, Inner
 from polyaglm.runtime.messages import notice
 from polyaglm.runtime.sources import sources
 
@@ -25,33 +25,27 @@ def _digest(filename: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources(filename))).hexdigest()[:10]
 
 
-class _Deferring(Compiler):
-    """Stops at unoptimised LLVM code, which a caller then links in.
-
-    numba would optimise and assemble a function once for itself and again inside each caller, at every depth. For a
-    chain's loop that takes a third longer.
-    """
-
-    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-        library = target.codegen().create_library("inner")
-        optimise = library._optimize_final_module
-
-        def set_aside() -> None:
-            for function in library._final_module.functions:
-                if not function.is_declaration and function.linkage.name == "external":
-                    function.linkage = "linkonce_odr"  # the optimiser drops these at once, since nothing calls them
-            library._shared_module = library._final_module.clone()  # what callers link
-            optimise()
-
-        library._optimize_final_module = set_aside
-        super().__init__(typing, target, library, *rest)
-
-
 def _interpreted(function: Compiled, inner: bool) -> Compiled:
     """For NUMBA_DISABLE_JIT=1. Like compiled code, it is silent when the random stream's integers wrap around."""
     plain: Any = function if inner else np.errstate(all="ignore")(function)
     plain.py_func = function
     return plain
+
+
+def options(inner: bool = True, inline: bool = False, allocates: bool = False, reorder: bool = False) -> dict[str, Any]:
+    """numba's keyword arguments for the choices that `jit` describes. They also serve as an overload's `jit_options`.
+
+    With `inner` false they give an ordinary numba function, without the cache and the quicker compiling of `jit`.
+    """
+    shared = {
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract", "nsz"} if reorder else {"contract"},
+        "forceinline": inline,
+        "no_cfunc_wrapper": True,
+        "no_cpython_wrapper": inner,
+        "_nrt": allocates,
+    }
+    return shared | ({"pipeline_class": Inner} if inner else {"nogil": True})
 
 
 def jit(
@@ -69,19 +63,12 @@ def jit(
     def decorate(function: Compiled) -> Compiled:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return _interpreted(function, inner)
-        options: dict[str, Any] = {
-            "error_model": "numpy",
-            "fastmath": {"reassoc", "contract", "nsz"} if reorder else {"contract"},
-            "forceinline": inline,
-            "no_cfunc_wrapper": True,
-            "no_cpython_wrapper": inner,
-            "_nrt": allocates,
-        }
+        if not inner:  # numba names a cache file after the function, and watches only that function's own source file
+            function.__qualname__ += "_" + _digest(function.__code__.co_filename)
+        callee = numba.njit(**options(True, inline, allocates, reorder))(function)
         if inner:
-            return numba.njit(pipeline_class=_Deferring, **options)(function)
-        # numba names a cache file after the function, and watches only that function's own source file.
-        function.__qualname__ += "_" + _digest(function.__code__.co_filename)
-        dispatcher = numba.njit(nogil=not brief, **options)(function)
+            return callee
+        dispatcher = Entry(callee, nogil=not brief)
         dispatcher._cache = cache_for(function)  # as cache=True would, but with a cache that survives faults
         return dispatcher
 

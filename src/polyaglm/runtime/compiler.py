@@ -1,0 +1,216 @@
+"""numba's compiler, rearranged to do each piece of work once. This module relies on numba's private members.
+
+numba optimises and assembles a function for itself, and again inside each caller at every depth. Here a function is
+only translated to LLVM code (`Inner`). When Python calls it, that code is linked with its callees' and a wrapper, and
+the whole is optimised and assembled once (`Entry`).
+
+Functions outside this package and numba compile as they always do.
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, DefaultPassBuilder, Flags
+from numba.core.registry import CPUDispatcher
+from numba.core.targetconfig import ConfigStack
+
+
+class _Unassembled(JITCodeLibrary):
+    """The LLVM code of one function, which is only ever linked into others."""
+
+    @property
+    def codegen(self) -> Any:
+        """numba would store the function's Python environment in its machine code."""
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Only put variables in registers and drop what is unused, which leaves far less code to copy."""
+        builder = self._codegen._pass_builder()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_refprune_pass()
+        passes.run(module, builder)
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    def _get_module_for_linking(self) -> Any:
+        """With its callees, for a caller that numba compiles in its own way."""
+        if self._shared_module is None:
+            module = self._final_module.clone()
+            _link_callees(module, self)
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name == "external":
+                    function.linkage = "linkonce_odr"
+            self._shared_module = module
+        return self._shared_module
+
+
+def _link_callees(module: Any, library: Any) -> None:
+    """Link in all that `library` calls at any depth, once each."""
+    callees, waiting = {}, [library]
+    while waiting:
+        for callee in waiting.pop()._linking_libraries:
+            if callee not in callees:
+                callees[callee] = None
+                if isinstance(callee, _Unassembled):
+                    waiting.append(callee)
+    # The linker skips a shared definition that nothing calls yet, and numba's finished libraries hold only those.
+    for callee in sorted(callees, key=lambda each: not isinstance(each, _Unassembled)):
+        code = callee._final_module if isinstance(callee, _Unassembled) else callee._get_module_for_linking()
+        module.link_in(code, preserve=True)
+
+
+class _Program(JITCodeLibrary):
+    """A wrapper for Python, and all that it calls."""
+
+    exported: tuple[str, ...] = ()
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Leave the wrapper unoptimised. It is long, and its time goes in the functions that it calls."""
+        for function in module.functions:
+            if function.name == self.exported[0]:
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
+
+    def finalize(self) -> None:
+        self._codegen._check_llvm_bugs()
+        module = self._final_module
+        _link_callees(module, self)
+        for function in module.functions:
+            if not function.is_declaration and function.name not in self.exported:
+                function.linkage = "internal"
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization, tuning.slp_vectorization, tuning.loop_unrolling = True, False, False
+        passes, builder = self._codegen._module_pass_manager(opt=0, loop_vectorize=False, cost="cheap")
+        passes.run(module, builder)
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(module, builder)
+        self._finalize_final_module()
+
+
+class _SharedFlags(Flags):
+    """The options that a function's callees inherit, as one object for each combination.
+
+    numba compiles `min` or `np.empty` again for any difference in its caller's options, and compares them slowly.
+    """
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+_shared_flags: dict[str, Any] = {}
+_resolved: dict[Any, Any] = {}
+_resolve: Any = types.BaseFunction.get_call_type
+_compile: Any = Compiler._compile_bytecode
+
+
+def _shared(flags: Any) -> Any:
+    shared: Any = _SharedFlags()
+    shared._values.update(flags._values)
+    shared.forceinline = shared.release_gil = False
+    shared.no_cpython_wrapper = shared.no_cfunc_wrapper = True
+    key = repr((shared.nrt, sorted(shared.fastmath.flags) if shared.fastmath else [], shared.error_model))
+    return _shared_flags.setdefault(key, shared)
+
+
+def _resolve_once(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+    """The signature of a call. numba would search all of an operator's forms at each use, in each round of typing."""
+    flags = ConfigStack.top_or_none()
+    if keywords or not isinstance(flags, _SharedFlags):
+        return _resolve(function, context, arguments, keywords)
+    key = function, tuple(arguments), flags
+    if key not in _resolved:
+        signature = _resolve(function, context, arguments, keywords)
+        if signature is None:
+            return None
+        _resolved[key] = signature, function._impl_keys[signature.args]
+    signature, implementation = _resolved[key]
+    function._impl_keys[signature.args] = implementation
+    return signature
+
+
+def _translate(compiler: Any) -> Any:
+    """Run numba's passes as far as LLVM code."""
+    state = compiler.state
+    state.library = _Unassembled(state.targetctx.codegen(), state.func_id.func_qualname)
+    passes = DefaultPassBuilder.define_nopython_pipeline(state)
+    with ConfigStack().enter(_shared(state.flags)):
+        passes.run(state)
+    state.pipeline = None
+    return state.cr
+
+
+def _translate_if_numbas(compiler: Any) -> Any:
+    """numba writes `min`, `np.empty` and the like in Python, and they too need no machine code of their own."""
+    state = compiler.state
+    if state.flags.no_cpython_wrapper and state.func_id.modname.startswith("numba."):
+        return _translate(compiler)
+    return _compile(compiler)
+
+
+@contextmanager
+def _economies() -> Iterator[None]:
+    """Change numba while one of our functions compiles. Its lock keeps other threads from compiling meanwhile."""
+    with ExitStack() as undo:
+        for owner, name, value in (
+            (types.BaseFunction, "get_call_type", _resolve_once),
+            (Compiler, "_compile_bytecode", _translate_if_numbas),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        if gc.isenabled():  # compiling makes millions of objects, which the collector would search again and again
+            gc.disable()
+            undo.callback(gc.enable)
+        yield
+
+
+class Inner(Compiler):
+    """The pipeline of a function that only compiled code calls."""
+
+    def _compile_bytecode(self) -> Any:
+        with _economies():
+            return _translate(self)
+
+
+class Entry(CPUDispatcher):
+    """A function that Python calls. Compiled callers get `inner`, the same function compiled by `Inner`."""
+
+    def __init__(self, inner: Any, nogil: bool) -> None:
+        super().__init__(inner.py_func, targetoptions=inner.targetoptions)
+        self.inner, self.nogil = inner, nogil
+        self._compiler._compile_core = self._assemble
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self.inner._numba_type_
+
+    def _assemble(self, arguments: Any, returns: Any) -> Any:
+        with _economies():
+            self.inner.compile(tuple(arguments))
+            result = self.inner.overloads[tuple(arguments)]
+            description, environment = result.fndesc, result.environment
+            context = result.target_context.subtarget(environment=environment, fndesc=description)
+            program = _Program(context.codegen(), description.qualname)
+            program.exported = description.llvm_cpython_wrapper_name, description.llvm_func_name
+            program.enable_object_caching()
+            program.add_linking_library(result.library)
+            with context.push_code_library(program):
+                context.create_cpython_wrapper(program, description, environment, result.call_helper, self.nogil)
+            entry_point = context.get_executable(program, description, environment)
+            return result._replace(library=program, entry_point=entry_point, metadata={})
