@@ -111,14 +111,14 @@ def _draw_beyond_table(stream: Stream, c: float) -> float:
 @jit(inner=True)
 def _finish(c: float, cell: int, word: np.uint64, height: float) -> float:
     """Decide a point that missed the squeeze by the density itself. Returns 0 to reject it."""
-    strip = np.int64(word & U(TAIL))
-    left = TABLE[cell, strip, 0]
+    strip, table = np.int64(word & U(TAIL)), TABLE  # each mention of TABLE compiles another copy of it
+    left = table[cell, strip, 0]
     if strip == TAIL:
         decay = HALF_PI2 + 0.5 * (cell / CELLS_PER_UNIT) ** 2
         x = left - math.log(fraction(word)) / decay
         reach = 1.0 / (decay * fraction(word))
     else:
-        reach = TABLE[cell, strip + 1, 0] - left
+        reach = table[cell, strip + 1, 0] - left
         x = left + fraction(word) * reach
     return x if reach > 0.0 and height * AREA[cell] < tilted_density(x, 0.5 * c * c) * reach else 0.0
 
@@ -128,14 +128,14 @@ def draw_unit(stream: Stream, c: float) -> float:
     """One draw of PG(1, c), for 0 ≤ c ≤ 10⁴⁰."""
     if c >= CELLS / CELLS_PER_UNIT:
         return _draw_beyond_table(stream, c)
-    cell = U(np.int64(c * CELLS_PER_UNIT))
+    cell, table = U(np.int64(c * CELLS_PER_UNIT)), TABLE
     extra_rate = 0.5 * (c * c - (np.int64(cell) / CELLS_PER_UNIT) ** 2)
     while True:
         word, height = next_word(stream), uniform(stream)
         strip = word & U(TAIL)
-        left = TABLE[cell, strip, 0]
-        x = left + fraction(word) * (TABLE[cell, (strip + U(1)) & U(TAIL), 0] - left)
-        if height < TABLE[cell, strip, 1] * (1.0 - extra_rate * x):
+        left = table[cell, strip, 0]
+        x = left + fraction(word) * (table[cell, (strip + U(1)) & U(TAIL), 0] - left)
+        if height < table[cell, strip, 1] * (1.0 - extra_rate * x):
             return x
         x = _finish(c, np.int64(cell), word, height)
         if x > 0.0:

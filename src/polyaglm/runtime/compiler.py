@@ -7,18 +7,24 @@ the whole is optimised and assembled once (`Entry`).
 Functions outside this package and numba compile as they always do.
 """
 
+import dis
 import gc
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import types
+from numba.core import ir, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, DefaultPassBuilder, Flags
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.targetconfig import ConfigStack
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Unassembled(JITCodeLibrary):
@@ -91,8 +97,10 @@ class _Program(JITCodeLibrary):
         for function in module.functions:
             if not function.is_declaration and function.name not in self.exported:
                 function.linkage = "internal"
+        # Unrolling lengthens the code and gains nothing here, since the vectoriser interleaves the long loops.
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization, tuning.slp_vectorization, tuning.loop_unrolling = True, False, False
+        # First only inline, so that reference counts cancel before the loops around them are vectorised.
         passes, builder = self._codegen._module_pass_manager(opt=0, loop_vectorize=False, cost="cheap")
         passes.run(module, builder)
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
@@ -100,6 +108,54 @@ class _Program(JITCodeLibrary):
         passes.add_refprune_pass()
         passes.run(module, builder)
         self._finalize_final_module()
+
+
+class _UncountedLower(Lower):
+    """Translates a function without reference counts, whose variables need not be released or kept in memory.
+
+    numba would copy a whole record, such as a design, from memory at each mention of it.
+    """
+
+    def init(self) -> None:
+        super().init()
+        assigned = Counter(each.target.name for block in self.blocks.values() for each in block.find_insts(ir.Assign))
+        first = (each.target.name for each in self.blocks[self.firstblk].find_insts(ir.Assign))
+        self._fixed = {name: None for name in first if assigned[name] == 1}
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._fixed:
+            self._fixed[name] = value
+        else:
+            super().storevar(value, name, argidx)
+
+    def loadvar(self, name: str) -> Any:
+        return self._fixed[name] if name in self._fixed else super().loadvar(name)
+
+    def delvar(self, name: str) -> None:
+        pass
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _UncountedLowering(NativeLowering):
+    _name = "polyaglm_uncounted_lowering"
+
+    @property
+    def lowering_class(self) -> Any:
+        return _UncountedLower
+
+
+def _passes(state: Any) -> Any:
+    """numba's passes, less those that would find nothing to do."""
+    manager = DefaultPassBuilder.define_nopython_pipeline(state)
+    changes: dict[Any, Any] = {}
+    if not any(each.opname in ("MAKE_FUNCTION", "BUILD_LIST") for each in dis.get_instructions(state.func_id.code)):
+        changes[InlineClosureLikes] = None
+    if not (state.flags.nrt or state.flags.debuginfo or state.func_id.is_generator):
+        changes[NopythonRewrites] = None  # it fuses expressions that make arrays
+        changes[NativeLowering] = _UncountedLowering
+    manager.passes = [(kept, label) for each, label in manager.passes if (kept := changes.get(each, each))]
+    manager.finalize()
+    return manager
 
 
 class _SharedFlags(Flags):
@@ -114,19 +170,18 @@ class _SharedFlags(Flags):
         return self is other
 
 
-_shared_flags: dict[str, Any] = {}
+_shared_flags: dict[Any, Any] = {}
 _resolved: dict[Any, Any] = {}
 _resolve: Any = types.BaseFunction.get_call_type
 _compile: Any = Compiler._compile_bytecode
 
 
 def _shared(flags: Any) -> Any:
-    shared: Any = _SharedFlags()
-    shared._values.update(flags._values)
-    shared.forceinline = shared.release_gil = False
-    shared.no_cpython_wrapper = shared.no_cfunc_wrapper = True
-    key = repr((shared.nrt, sorted(shared.fastmath.flags) if shared.fastmath else [], shared.error_model))
-    return _shared_flags.setdefault(key, shared)
+    key = flags.nrt, frozenset(flags.fastmath.flags if flags.fastmath else ()), flags.error_model
+    if key not in _shared_flags:
+        shared = _shared_flags[key] = _SharedFlags()
+        shared.nrt, shared.fastmath, shared.error_model = flags.nrt, flags.fastmath, flags.error_model
+    return _shared_flags[key]
 
 
 def _resolve_once(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
@@ -149,9 +204,8 @@ def _translate(compiler: Any) -> Any:
     """Run numba's passes as far as LLVM code."""
     state = compiler.state
     state.library = _Unassembled(state.targetctx.codegen(), state.func_id.func_qualname)
-    passes = DefaultPassBuilder.define_nopython_pipeline(state)
     with ConfigStack().enter(_shared(state.flags)):
-        passes.run(state)
+        _passes(state).run(state)
     state.pipeline = None
     return state.cr
 
@@ -199,6 +253,10 @@ class Entry(CPUDispatcher):
     @property
     def _numba_type_(self) -> Any:
         return self.inner._numba_type_
+
+    def __reduce__(self) -> Any:
+        """Pickle by name, as for a plain function."""
+        return self.py_func.__name__
 
     def _assemble(self, arguments: Any, returns: Any) -> Any:
         with _economies():
