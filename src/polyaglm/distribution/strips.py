@@ -124,19 +124,33 @@ def _finish(c: float, cell: int, word: np.uint64, height: float) -> float:
 
 
 @jit(inner=True, inline=True)
+def _propose(stream: Stream, c: float, cell: np.uint64) -> tuple[bool, float, np.uint64, float]:
+    """A point in a random strip: whether it is under the squeeze, its x, and the word and height that made it."""
+    extra_rate = 0.5 * (c * c - (np.int64(cell) / CELLS_PER_UNIT) ** 2)
+    word, height = next_word(stream), uniform(stream)
+    strip, table = word & U(TAIL), TABLE
+    left = table[cell, strip, 0]
+    x = left + fraction(word) * (table[cell, (strip + U(1)) & U(TAIL), 0] - left)
+    return height < table[cell, strip, 1] * (1.0 - extra_rate * x), x, word, height
+
+
+@jit(inner=True)
+def _draw_after_miss(stream: Stream, c: float, cell: np.uint64, word: np.uint64, height: float) -> float:
+    """Carry on from a point that missed the squeeze. Kept apart, so that the usual draw does not set up this loop."""
+    while True:
+        x = _finish(c, np.int64(cell), word, height)
+        if x > 0.0:
+            return x
+        squeezed, x, word, height = _propose(stream, c, cell)
+        if squeezed:
+            return x
+
+
+@jit(inner=True, inline=True)
 def draw_unit(stream: Stream, c: float) -> float:
     """One draw of PG(1, c), for 0 ≤ c ≤ 10⁴⁰."""
     if c >= CELLS / CELLS_PER_UNIT:
         return _draw_beyond_table(stream, c)
-    cell, table = U(np.int64(c * CELLS_PER_UNIT)), TABLE
-    extra_rate = 0.5 * (c * c - (np.int64(cell) / CELLS_PER_UNIT) ** 2)
-    while True:
-        word, height = next_word(stream), uniform(stream)
-        strip = word & U(TAIL)
-        left = table[cell, strip, 0]
-        x = left + fraction(word) * (table[cell, (strip + U(1)) & U(TAIL), 0] - left)
-        if height < table[cell, strip, 1] * (1.0 - extra_rate * x):
-            return x
-        x = _finish(c, np.int64(cell), word, height)
-        if x > 0.0:
-            return x
+    cell = U(np.int64(c * CELLS_PER_UNIT))
+    squeezed, x, word, height = _propose(stream, c, cell)
+    return x if squeezed else _draw_after_miss(stream, c, cell, word, height)

@@ -9,6 +9,7 @@ Functions outside this package and numba compile as they always do.
 
 import dis
 import gc
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -65,7 +66,8 @@ class _Unassembled(JITCodeLibrary):
 
 def _link_callees(module: Any, library: Any) -> None:
     """Link in all that `library` calls at any depth, once each."""
-    callees, waiting = {}, [library]
+    callees: dict[Any, None] = {}  # in a fixed order, unlike a set
+    waiting = [library]
     while waiting:
         for callee in waiting.pop()._linking_libraries:
             if callee not in callees:
@@ -97,7 +99,7 @@ class _Program(JITCodeLibrary):
         for function in module.functions:
             if not function.is_declaration and function.name not in self.exported:
                 function.linkage = "internal"
-        # Unrolling lengthens the code and gains nothing here, since the vectoriser interleaves the long loops.
+        # Unrolling would add half to the time in LLVM, and the vectoriser interleaves the long loops anyway.
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization, tuning.slp_vectorization, tuning.loop_unrolling = True, False, False
         # First only inline, so that reference counts cancel before the loops around them are vectorised.
@@ -110,7 +112,24 @@ class _Program(JITCodeLibrary):
         self._finalize_final_module()
 
 
-class _UncountedLower(Lower):
+class _Lower(Lower):
+    """Writes a constant whole power as products. numba writes a loop, and counts on LLVM to unroll it."""
+
+    def lower_binop(self, returns: Any, expression: Any, operation: Any) -> Any:
+        base, power = self.typeof(expression.lhs.name), self.typeof(expression.rhs.name)
+        constant = isinstance(power, types.IntegerLiteral) and power.literal_value > 0
+        if not (operation in (operator.pow, operator.ipow) and constant and base in (types.float64, types.int64)):
+            return super().lower_binop(returns, expression, operation)
+        times = self.builder.fmul if base == types.float64 else self.builder.mul
+        square, product = self.loadvar(expression.lhs.name), None
+        for bit in reversed(f"{power.literal_value:b}"):  # in the order of numba's loop, so it rounds the same
+            if bit == "1":
+                product = square if product is None else times(product, square)
+            square = times(square, square)
+        return self.context.cast(self.builder, product, base, returns)
+
+
+class _UncountedLower(_Lower):
     """Translates a function without reference counts, whose variables need not be released or kept in memory.
 
     numba would copy a whole record, such as a design, from memory at each mention of it.
@@ -136,18 +155,19 @@ class _UncountedLower(Lower):
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
-class _UncountedLowering(NativeLowering):
-    _name = "polyaglm_uncounted_lowering"
+class _Lowering(NativeLowering):
+    _name, lowering_class = "polyaglm_lowering", _Lower
 
-    @property
-    def lowering_class(self) -> Any:
-        return _UncountedLower
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _UncountedLowering(NativeLowering):
+    _name, lowering_class = "polyaglm_uncounted_lowering", _UncountedLower
 
 
 def _passes(state: Any) -> Any:
     """numba's passes, less those that would find nothing to do."""
     manager = DefaultPassBuilder.define_nopython_pipeline(state)
-    changes: dict[Any, Any] = {}
+    changes: dict[Any, Any] = {NativeLowering: _Lowering}
     if not any(each.opname in ("MAKE_FUNCTION", "BUILD_LIST") for each in dis.get_instructions(state.func_id.code)):
         changes[InlineClosureLikes] = None
     if not (state.flags.nrt or state.flags.debuginfo or state.func_id.is_generator):
@@ -248,7 +268,7 @@ class Entry(CPUDispatcher):
     def __init__(self, inner: Any, nogil: bool) -> None:
         super().__init__(inner.py_func, targetoptions=inner.targetoptions)
         self.inner, self.nogil = inner, nogil
-        self._compiler._compile_core = self._assemble
+        self._compiler._compile_core = self._assemble  # type: ignore[attr-defined]
 
     @property
     def _numba_type_(self) -> Any:

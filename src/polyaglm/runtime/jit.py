@@ -68,7 +68,7 @@ def jit(
         callee = numba.njit(**options(True, inline, allocates, reorder))(function)
         if inner:
             return callee
-        dispatcher = Entry(callee, nogil=not brief)
+        dispatcher: Any = Entry(callee, nogil=not brief)
         dispatcher._cache = cache_for(function)  # as cache=True would, but with a cache that survives faults
         return dispatcher
 
