@@ -98,7 +98,9 @@ class _Program(JITCodeLibrary):
         _link_callees(module, self)
         for function in module.functions:
             if not function.is_declaration and function.name not in self.exported:
-                function.linkage = "internal"
+                # LLVM may now change its arguments. "internal" would still list its name with the loader, which would
+                # hand the changed function to code that numba compiles later.
+                function.linkage = "private"
         # Unrolling would add half to the time in LLVM, and the vectoriser interleaves the long loops anyway.
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization, tuning.slp_vectorization, tuning.loop_unrolling = True, False, False
