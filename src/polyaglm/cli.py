@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from polyaglm.runtime.messages import listing
@@ -31,13 +32,48 @@ def init(folder: Path) -> None:
     print(f"Wrote the study to {folder}. Run `snakemake -j4` there; it needs polyaglm's `pipeline` extra.")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="polyaglm", description="Bayesian regression by Pólya-gamma augmentation.")
-    command = parser.add_subparsers(required=True, dest="command").add_parser(
-        "init", help="write the study's workflow into a folder"
-    )
-    command.add_argument("folder", type=Path, metavar="DIR")
+def compile_ahead(kinds: list[str]) -> None:
+    from polyaglm.precompile import cache_folder, steps
+
     try:
-        init(parser.parse_args().folder)
+        chosen = list(steps(kinds))
+    except ValueError as error:
+        sys.exit(f"polyaglm: {error}")
+    if not chosen:
+        sys.exit(f"polyaglm: no model that is offered combines {listing(kinds)}.")
+    for name, step in chosen:
+        began = time.perf_counter()
+        step()
+        print(f"{name:<32}{time.perf_counter() - began:6.1f} s", flush=True)
+        if cache_folder() is None:
+            sys.exit(
+                "polyaglm: compiled code cannot be stored. Set NUMBA_CACHE_DIR to a writable folder that has room."
+            )
+    print(f"The compiled code is under {cache_folder()}.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="polyaglm", description="Bayesian regression by Pólya-gamma augmentation.")
+    commands = parser.add_subparsers(required=True, dest="command")
+    command = commands.add_parser("init", help="write the study's workflow into a folder")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command = commands.add_parser("compile", help="fill the compiler's cache ahead, for an image or a cluster")
+    command.add_argument(
+        "kinds",
+        nargs="*",
+        metavar="KIND",
+        help="a family such as binomial, a structure such as plain, groups, sparse or process, or distribution; "
+        "all by default",
+    )
+    return parser
+
+
+def main() -> None:
+    given = _parser().parse_args()
+    try:
+        if given.command == "init":
+            init(given.folder)
+        else:
+            compile_ahead(given.kinds)
     except OSError as error:
         sys.exit(f"polyaglm: {error}")
