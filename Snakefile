@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from snakemake.exceptions import WorkflowError
 
-from polyaglm.runtime.sources import sources
+from polyaglm.study import records
 from polyaglm.study.config import problems
 
 
@@ -22,24 +22,34 @@ if found := problems(config, "config/schema.yaml"):
 PRIMER = config["primer"]
 ANALYSES = config.get("analyses") or {}
 NOTEBOOKS = sorted(path.stem for path in Path("notebooks").glob("*.py"))
+DIGESTS = records.digests()
 
-# A rule depends on every package file that its script imports, less the parts that it never runs.
-SAMPLERS = [f"inference/{name}" for name in ("sampler", "chain", "gibbs", "hamiltonian", "slices")]
-SAMPLERS += [f"distribution/{name}" for name in ("draws", "jumps", "strips", "stream")]
-VARIATIONAL = [f"inference/{name}" for name in ("methods", "variational", "bound", "sites", "svi")]
-FIGURES = ["fit/plots", "fit/export"]
-
-
-def code(script, *without):
-    """The script, then the files that it depends on."""
-    script = Path(script if "/" in script else f"scripts/{script}.py")
-    found = sources(script, ["model/cluster", *(name for names in without for name in names)])
-    return [str(script), *(os.path.relpath(file) for file in found if file != script)]
+# Each job leaves here a record of the package files that it depended on. Results that are older than these records, and
+# than Snakemake's own, cannot be judged by them, so every job has the mark of their beginning as an input.
+RECORDS = Path(".snakemake/code")
+BEGUN = RECORDS / "begun"
+if not BEGUN.exists():
+    RECORDS.mkdir(parents=True, exist_ok=True)
+    BEGUN.touch()
 
 
-def settings(values):
-    """Settings go through `params`, so that a change re-runs the rule. A function keeps their braces as text."""
-    return lambda wildcards: json.dumps(values(wildcards) if callable(values) else values)
+def job(stage, settings):
+    """A rule's `params`. A change in any re-runs the job, and `code` changes with the files in the job's record.
+
+    stage: a script, or a function of polyaglm.study.
+    settings: a dict, or a function of the wildcards that gives one.
+    """
+
+    def record(wildcards):
+        return str(RECORDS / ("-".join([Path(stage).name, *wildcards]) + ".json"))
+
+    def code(wildcards):
+        return records.code_version(Path(record(wildcards)), DIGESTS)
+
+    def as_json(wildcards):  # a function, so that Snakemake keeps the braces as text
+        return json.dumps(settings(wildcards) if callable(settings) else settings)
+
+    return {"stage": stage, "settings": as_json, "record": record, "code": code}
 
 
 def results_read_by(wildcards):
@@ -51,8 +61,9 @@ def results_read_by(wildcards):
 
 PYTHON = sys.executable
 # A job ends with the Snakemake that started it, which on a cluster is the one on the job's own node. `exec` makes the
-# script that process's child, and the shell's $PPID names it.
-RUN = "exec {PYTHON:q} {input.code[0]:q} --parent $PPID --settings {params.settings:q} --outputs {output:q}"
+# job that process's child, and the shell's $PPID names it.
+START = "exec {PYTHON:q} -P -m polyaglm.study {params.stage:q} --parent $PPID --settings {params.settings:q} --outputs {output:q}"
+RUN = START + " --record {params.record:q} --code {params.code:q}"
 RUN_ON_DATA = RUN + " --inputs {input.data:q}"
 COMPILED = ancient("results/compiled.json")
 LOCK = FileLock(".snakemake/run.lock")
@@ -83,46 +94,45 @@ rule all:
 
 
 rule compile:
-    input: code=["scripts/compile.py"]
     output: "results/compiled.json"
-    params: settings=settings({})
+    params: stage="jobs.fill_cache", settings=lambda wildcards: json.dumps({"kinds": ["binomial", "plain"]})
     threads: 1
     resources: mem_mb=1000
     priority: 1
-    shell: RUN
+    shell: START
 
 
 rule simulate:
-    input: code=code("simulate")
+    input: BEGUN
     output: "results/primer/data.json"
-    params: settings=settings(PRIMER["data"])
+    params: **job("primer.simulate", PRIMER["data"])
     threads: 1
     resources: mem_mb=500
     shell: RUN
 
 
 rule verify_identities:
-    input: COMPILED, code=code("verify_identities", SAMPLERS, FIGURES)
+    input: COMPILED, BEGUN, "scripts/verify_identities.py"
     output: "results/primer/identities.json"
-    params: settings=settings({})
+    params: **job("scripts/verify_identities.py", {})
     threads: 1
     resources: mem_mb=1000
     shell: RUN
 
 
 rule gibbs:
-    input: COMPILED, code=code("gibbs", VARIATIONAL, FIGURES), data=rules.simulate.output
+    input: COMPILED, BEGUN, data=rules.simulate.output
     output: "results/primer/gibbs.json"
-    params: settings=settings(PRIMER["gibbs"] | {"prior_precision": PRIMER["prior_precision"]})
+    params: **job("primer_gibbs.gibbs", PRIMER["gibbs"] | {"prior_precision": PRIMER["prior_precision"]})
     threads: 1
     resources: mem_mb=1000
     shell: RUN_ON_DATA
 
 
 rule cavi:
-    input: COMPILED, code=code("cavi", SAMPLERS, FIGURES), data=rules.simulate.output
+    input: COMPILED, BEGUN, data=rules.simulate.output
     output: "results/primer/cavi.json"
-    params: settings=settings(PRIMER["cavi"] | {"prior_precision": PRIMER["prior_precision"]})
+    params: **job("primer_cavi.cavi", PRIMER["cavi"] | {"prior_precision": PRIMER["prior_precision"]})
     threads: 1
     resources: mem_mb=1000
     shell: RUN_ON_DATA
@@ -130,59 +140,59 @@ rule cavi:
 
 rule compare:
     input:
-        code=code("compare", FIGURES),
+        BEGUN, "scripts/compare.py",
         data=[*rules.simulate.output, *rules.gibbs.output, *rules.cavi.output, *rules.verify_identities.output],
     output: "results/primer/comparison.json"
-    params: settings=settings(PRIMER)
+    params: **job("scripts/compare.py", PRIMER)
     threads: 1
     resources: mem_mb=1000
     shell: RUN_ON_DATA
 
 
-# Stages that need only their own section of the config: folder, memory, and what they never run.
-for stage, (folder, memory, unused) in {
-    "audit": ("distribution", 1000, []),
-    "mistakes": ("binomial", 1000, VARIATIONAL),
-    "menarche": ("binomial", 1000, VARIATIONAL),
-    "nodal": ("binomial", 1000, VARIATIONAL),
-    "failures": ("failures", 1000, []),
-    "ripley": ("processes", 1000, []),
-    "classes": ("processes", 1000, []),
-    "svi": ("processes", 2000, SAMPLERS),
+# Stages that need only their own section of the config: their module, their folder of results, and their memory.
+for stage, (module, folder, memory) in {
+    "audit": ("audit", "distribution", 1000),
+    "mistakes": ("binomial", "binomial", 1000),
+    "menarche": ("binomial", "binomial", 1000),
+    "nodal": ("binomial", "binomial", 1000),
+    "failures": ("failures", "failures", 1000),
+    "ripley": ("processes", "processes", 1000),
+    "classes": ("processes", "processes", 1000),
+    "svi": ("processes", "processes", 2000),
 }.items():
 
     rule:
         name: stage
-        input: COMPILED, code=code(stage, unused, FIGURES)
+        input: COMPILED, BEGUN
         output: f"results/{folder}/{stage}.json"
-        params: settings=settings(config[stage])
+        params: **job(f"{module}.{stage}", config[stage])
         threads: 1
         resources: mem_mb=memory
         shell: RUN
 
 
 rule primer_process:
-    input: COMPILED, code=code("primer_process", FIGURES), data=rules.simulate.output
+    input: COMPILED, BEGUN, data=rules.simulate.output
     output: "results/processes/primer.json"
-    params: settings=settings(config["primer_process"])
+    params: **job("processes.primer_process", config["primer_process"])
     threads: 1
     resources: mem_mb=1000
     shell: RUN_ON_DATA
 
 
 rule study:
-    input: code=code("study", FIGURES)
+    input: BEGUN
     output: "results/studies/{name,cbpp|quine|beps}.nc"
-    params: settings=settings(config["studies"])
+    params: **job("jobs.study", config["studies"])
     threads: 1
     resources: mem_mb=1000
     shell: RUN
 
 
 rule dataset:
-    input: code=["scripts/dataset.py"]
+    input: BEGUN
     output: "results/data/{package}/{name}.csv"
-    params: settings=settings({})
+    params: **job("jobs.dataset", {})
     threads: 1
     resources: mem_mb=1000
     shell: RUN
@@ -201,9 +211,9 @@ def memory_for_data(wildcards, input):
 
 
 rule analysis:
-    input: COMPILED, code=code("analysis", FIGURES), data=data_file
+    input: COMPILED, BEGUN, data=data_file
     output: ["results/analyses/{name}/" + file for file in ("summary.csv", "fit.nc", "other.nc", "record.json")]
-    params: settings=settings(entry)
+    params: **job("jobs.analysis", entry)
     threads: 2
     resources: mem_mb=memory_for_data
     shell: RUN_ON_DATA
@@ -211,10 +221,10 @@ rule analysis:
 
 rule report:
     input:
-        code=code("report"),
+        BEGUN,
         data=lambda wildcards: [data_file(wildcards), *(f"results/analyses/{wildcards.name}/{file}.nc" for file in ("fit", "other"))],
     output: "results/analyses/{name}/report.html"
-    params: settings=settings(entry)
+    params: **job("jobs.report", entry)
     threads: 1
     resources: mem_mb=memory_for_data
     shell: RUN_ON_DATA
@@ -223,11 +233,10 @@ rule report:
 rule notebook:
     input:
         results_read_by,
-        lambda wildcards: code(f"notebooks/{wildcards.name}.py", SAMPLERS, VARIATIONAL)[1:],
-        code=code("notebook"),
+        BEGUN,
         data="notebooks/{name}.py",
     output: "results/notebooks/{name}.ipynb", "results/site/{name}.html"
-    params: settings=settings({})
+    params: **job("jobs.notebook", {})
     wildcard_constraints: name="(?!index\\.)[^/]+"
     threads: 1
     resources: mem_mb=1500
@@ -235,9 +244,9 @@ rule notebook:
 
 
 rule index:
-    input: code=code("index"), data=expand("notebooks/{name}.py", name=NOTEBOOKS)
+    input: BEGUN, data=expand("notebooks/{name}.py", name=NOTEBOOKS)
     output: "results/site/index.html", directory("results/site/mathjax")
-    params: settings=settings({"analyses": list(ANALYSES)})
+    params: **job("jobs.index", {"analyses": list(ANALYSES)})
     threads: 1
     resources: mem_mb=500
     shell: RUN_ON_DATA

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from textwrap import dedent
 
 import pandas as pd
 import psutil
@@ -76,6 +77,21 @@ def study(tmp_path_factory):
     return study
 
 
+def test_a_log_names_no_source_file_but_a_changed_one(study):
+    assert "src/polyaglm" not in study.run(*TARGETS, "-n", "--forceall")
+    with study.edited("src/polyaglm/study/report.py"):
+        assert "study/report.py@" in study.run(*TARGETS, "-n")
+
+
+def test_results_without_records_are_made_again(study):
+    (study.folder / ".snakemake").rename(study.folder / "aside")
+    try:
+        assert {"simulate", "gibbs", "analysis"} <= study.pending()
+    finally:
+        shutil.rmtree(study.folder / ".snakemake")
+        (study.folder / "aside").rename(study.folder / ".snakemake")
+
+
 def test_results_record_their_origin_and_a_second_run_does_nothing(study):
     found = json.loads(study.read(TARGETS[0]))
     assert (
@@ -104,6 +120,8 @@ def test_an_analysis_keeps_labels_as_text(study):
         (["src/polyaglm/study/figures.py"], "notebook"),
         (["src/polyaglm/fit/style.py"], "notebook report"),
         (["src/polyaglm/study/report.py"], "report"),
+        (["src/polyaglm/model/cluster.py"], ""),
+        (["src/polyaglm/study/__main__.py"], "simulate gibbs cavi verify_identities compare notebook analysis report"),
         (["scripts/compare.py"], "compare"),
         (["config/config.yaml", "tolerance: 1.0e-12", "tolerance: 1.0e-9"], "cavi compare"),
         (["config/config.yaml", "sweeps: 5000", "sweeps: 3000"], "gibbs compare notebook"),
@@ -146,7 +164,9 @@ def test_after_a_kill_the_same_command_recovers_with_the_same_numbers(study):
     path, before = study.folder / "results/primer/gibbs.json", study.read("results/primer/gibbs.json")
     path.unlink()
     with study.edited(
-        "scripts/gibbs.py", "run(gibbs)", f"open({str(path)!r}, 'w').close()\n__import__('time').sleep(600)"
+        "src/polyaglm/study/primer_gibbs.py",
+        "def gibbs(",
+        f"open({str(path)!r}, 'w').close()\n__import__('time').sleep(600)\ndef gibbs(",
     ):
         run = subprocess.Popen(
             study.command("gibbs"), stderr=subprocess.DEVNULL, start_new_session=True, **study.options
@@ -171,7 +191,7 @@ def running(process):
 @pytest.mark.parametrize(
     ("source", "line", "target"),
     [
-        ("scripts/analysis.py", "write_text(summary,", "results/analyses/mine/fit.nc"),
+        ("src/polyaglm/study/analysis.py", "def build(", "results/analyses/mine/fit.nc"),
         ("notebooks/2_gibbs.py", "import ", "results/site/2_gibbs.html"),
     ],
 )
@@ -208,6 +228,74 @@ def test_an_edit_deep_in_compiled_code_reaches_the_results(study):
     ):
         study.run("gibbs")
     assert json.loads(study.read("results/primer/gibbs.json"))["summary"]["sd"][0] < before / 2
+    assert "gibbs" in study.pending()  # undoing the edit is a change too
+
+
+# A stage that reaches each of these files in one way only. It depends on all but `unused`.
+STAGE = {
+    "stage": """
+        from concurrent.futures import ThreadPoolExecutor
+        from polyaglm.trial import derived, effect, family, loop, unused
+        from polyaglm.trial.defaults import Defaults
+        from .registry import WORK
+
+        def never_called():
+            return unused.CONSTANT
+
+        def run():
+            ThreadPoolExecutor().submit(WORK).result()
+            return derived.TWICE + Defaults.step + loop.loop(family.make())
+        """,
+    "unused": "def build(): return 1, 2\nCONSTANT, OTHER = build()",
+    "effect": "import os; os.environ['TRIAL'] = '1'",
+    "derived": "from polyaglm.trial.constant import ONCE\nTWICE = 2 * ONCE",
+    "constant/__init__": "from polyaglm.trial.base import BASE\ndef build(): return BASE\nONCE = build()",
+    "base": "BASE = 1",
+    "defaults": "class Defaults: step = 1",
+    "registry": "from polyaglm.trial.threaded import work as WORK",
+    "threaded": "def work(): from polyaglm.trial.late import LATE; return LATE",
+    "late": "LATE = 1",
+    "loop": """
+        from polyaglm.runtime.jit import jit
+        from polyaglm.trial.callee import callee
+
+        @jit()
+        def loop(family):
+            return callee(family.value())
+        """,
+    "callee": "from polyaglm.runtime.jit import jit\ncallee = jit(inner=True)(lambda x: x)",
+    "family": """
+        from typing import NamedTuple
+        from numba import types
+        from numba.extending import overload_method
+        from polyaglm.trial import behind_method
+
+        class Family(NamedTuple):
+            x: float
+
+        def make():
+            return Family(1.0)
+
+        @overload_method(types.BaseNamedTuple, "value")
+        def value(self):
+            return lambda self: self.x + behind_method.SHIFT
+        """,
+    "behind_method": "SHIFT = 1.0",
+}
+
+
+def test_a_record_holds_every_kind_of_dependency_whether_compiled_or_loaded(study):
+    package = study.folder / "src/polyaglm/trial"
+    (package / "constant").mkdir(parents=True)
+    for name, text in (STAGE | {"__init__": ""}).items():
+        (package / f"{name}.py").write_text(dedent(text))
+    (study.folder / "trial.py").write_text("import polyaglm.trial.stage\npolyaglm.trial.stage.run()")
+    command = [sys.executable, "-m", "polyaglm.study", "trial.py", "--record", "trial.json"]
+    for compiles in (True, False):
+        done = subprocess.run(command, capture_output=True, **study.options)
+        assert done.returncode == 0 and ("compiling" in done.stderr) == compiles, done.stderr
+        found = {name for name in json.loads(study.read("trial.json"))["files"] if name.startswith("trial/")}
+        assert found == {f"trial/{name}.py" for name in STAGE if name != "unused"}
 
 
 def test_init_overwrites_nothing(tmp_path):

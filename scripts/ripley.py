@@ -1,6 +1,0 @@
-"""Fit Ripley's data with a Gaussian process."""
-
-from polyaglm.study.processes import ripley
-from polyaglm.study.stage import run
-
-run(ripley)
