@@ -36,7 +36,7 @@ if not BEGUN.exists():
 def job(stage, settings):
     """A rule's `params`. A change in any re-runs the job, and `code` changes with the files in the job's record.
 
-    stage: a script, or a function of polyaglm.study.
+    stage: a script, or a function of polyaglm.study. It names the record, so no two rules may share one.
     settings: a dict, or a function of the wildcards that gives one.
     """
 
