@@ -1,8 +1,6 @@
 """The one way in which this package compiles a function."""
 
-import hashlib
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numba
@@ -10,19 +8,13 @@ import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
 
-from polyaglm.runtime.cache import cache_for
+from polyaglm.runtime.cache import cache_for, digest
 from polyaglm.runtime.compiler import Entry, Inner
 from polyaglm.runtime.messages import notice
-from polyaglm.runtime.sources import sources
 
 type Floats = NDArray[np.float64]
 type Indices = NDArray[Any]
 type Compiled = Callable[..., Any]
-
-
-@cache
-def _digest(filename: str) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sources(filename))).hexdigest()[:10]
 
 
 def _interpreted(function: Compiled, inner: bool) -> Compiled:
@@ -64,7 +56,7 @@ def jit(
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return _interpreted(function, inner)
         if not inner:  # numba names a cache file after the function, and watches only that function's own source file
-            function.__qualname__ += "_" + _digest(function.__code__.co_filename)
+            function.__qualname__ += "_" + digest(function.__code__.co_filename)
         callee = numba.njit(**options(True, inline, allocates, reorder))(function)
         if inner:
             return callee
