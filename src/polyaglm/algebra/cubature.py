@@ -7,6 +7,9 @@ import numpy as np
 
 from polyaglm.runtime.jit import Floats
 
+FEW_OUTPUTS = 5  # with more, cubature takes at least 256 nodes, and each costs K² operations a row
+MOST_NODES = 256  # of a product rule
+
 
 @cache
 def hermite(count: int) -> tuple[Floats, Floats]:
@@ -30,7 +33,7 @@ def sigmoid_rule(variance: float) -> tuple[Floats, Floats]:
 @cache
 def cubature(dimension: int, order: int) -> tuple[Floats, Floats]:
     """Nodes (M, dimension) and weights: `order` Gauss–Hermite nodes a side, or symmetric Sobol points if too many."""
-    if order**dimension <= 256:
+    if order**dimension <= MOST_NODES:
         grids = [np.array(np.meshgrid(*[each] * dimension)).reshape(dimension, -1) for each in hermite(order)]
         return grids[0].T.copy(), grids[1].prod(axis=0)
     from scipy.stats import qmc

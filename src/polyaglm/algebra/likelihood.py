@@ -1,20 +1,17 @@
-"""The one likelihood. For K outputs ψ = η + offset − log r, a row contributes
+"""What inference needs of a family: the rows' log-likelihood in their linear predictor η.
 
-    log p = const + Σₖ aₖψₖ − b log(1 + Σₖ exp ψₖ),    b = trials + r · weights.
-
-The binomial has K = 1 and the softmax K = classes − 1; both have r = 0 and no log r. The negative binomial has
-K = 1 and a = trials = y. With K = 1 this is const + κψ − b log(2 cosh(ψ/2)), where κ = a − b/2.
+A family subclasses `Likelihood` and writes `row`. Everything else has a default built on that, which a family may
+replace with something quicker. `own` is always the logs of the family's own parameters, such as a dispersion.
 """
 
-import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from polyaglm.algebra.dense import BLOCK
-from polyaglm.algebra.vector import exp_negative, log1p_unit
+from polyaglm.algebra.cubature import sigmoid_rule
 from polyaglm.runtime.jit import Floats, jit
+from polyaglm.runtime.methods import compiled_method, has_compiled_methods
 
 
 def take_rows(arrays: Iterable[Floats], rows: Any) -> list[Floats]:
@@ -22,163 +19,180 @@ def take_rows(arrays: Iterable[Floats], rows: Any) -> list[Floats]:
     return [np.ascontiguousarray(each[..., rows]) for each in arrays]
 
 
-class Terms(NamedTuple):
-    """The rows of a likelihood, their frequency weights multiplied in."""
+class Site(NamedTuple):
+    """What the rows give a Gaussian approximation, from their predictors' mean (K, n) and covariance (K, K, n)."""
 
-    events: Floats  # a, (K, n)
+    value: float  # the expected log-likelihood, or a bound on it, summed over the rows
+    slope: Floats  # its gradient in the mean, (K, n)
+    curvature: Floats  # what takes the place of ω in the Gaussian update, (K, K, n)
+
+
+class Frequencies(NamedTuple):
+    """The distinct responses of all rows, sorted, and the total weight of each."""
+
+    values: Floats
+    weights: Floats
+
+
+class Observations(NamedTuple):
+    events: Floats  # the response, (K, n), for K predictors a row
     trials: Floats  # (n,)
-    weights: Floats  # (n,); read only when r > 0
+    weights: Floats  # (n,): how many copies of its row each stands for
     offset: Floats  # (n,)
 
-    def take(self, rows: Any) -> "Terms":
-        return Terms(*take_rows(self, rows))
 
-    def scaled(self, by: Floats | float) -> "Terms":
-        return Terms(self.events * by, self.trials * by, self.weights * by, self.offset)
+@has_compiled_methods
+class Likelihood(Observations):
+    """Some rows under one family's likelihood, less any constant. Its class attributes say what methods may assume."""
 
-    def shapes(self, r: float) -> Floats:
-        return self.trials + r * self.weights if r else self.trials
+    __slots__ = ()
+    pools: ClassVar[bool] = False  # it is linear in events, trials and weights, so these hold sums over a row's copies
+    has_polya_gamma: ClassVar[bool] = False  # it has the methods of `logistic.Logistic`
+    self_concordant: ClassVar[bool] = False  # its third derivative in η is at most its curvature
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("polyaglm."):  # numba knows a tuple by its name, which may be defined anew
+            cls.__name__ += f"_{id(cls):x}"
+
+    # Compiled methods. They may call `math` and other compiled functions, and make no arrays.
+
+    def row(self, eta: float, y: float, trials: float, weight: float, own: Floats) -> tuple[float, float, float]:
+        """The log-likelihood of `weight` copies of a row, its slope in η, and minus its curvature."""
+        raise NotImplementedError
+
+    def total(self, own: Floats, lo: int, hi: int, eta: Floats, slope: Floats, scratch: Floats, valued: bool) -> float:
+        """The sum over rows lo to hi, whose gradient in η (K, n) goes to `slope`. η comes without the offset.
+
+        Unless `valued`, only the gradient is used. `scratch` is (2, BLOCK); with K > 1 it must span the rows.
+        """
+        f, g, y, offset = eta[0, lo:hi], slope[0, lo:hi], self.events[0, lo:hi], self.offset[lo:hi]
+        trials, weights, total = self.trials[lo:hi], self.weights[lo:hi], 0.0
+        for i in range(hi - lo):
+            value, g[i], _ = self.row(f[i] + offset[i], y[i], trials[i], weights[i], own)
+            total += value
+        return total
+
+    def by_draw(self, i: int, own: Floats, eta: Floats, out: Floats) -> None:
+        """Row i's log-likelihood, `out` (S,), under S draws of `own` (S, ·) and of η (K, n, S)."""
+        f, y, trials, weight, offset = eta[0, i], self.events[0, i], self.trials[i], self.weights[i], self.offset[i]
+        for s in range(out.size):
+            out[s] = self.row(f[s] + offset, y, trials, weight, own[s])[0]
+
+    def log_normaliser(self, own: Floats, frequencies: Frequencies) -> float:
+        """A part of all rows' log-likelihood that holds `own` but not η, and that `row` may therefore leave out."""
+        return 0.0
+
+    # Methods in NumPy.
+
+    @classmethod
+    def of(cls, events: Floats, trials: Floats, weights: Floats, offset: Floats) -> Self:
+        """From what was observed in one copy of each row."""
+        pooled = cls.pools and not (weights == 1).all()
+        return (
+            cls(events * weights, trials * weights, weights, offset) if pooled else cls(events, trials, weights, offset)
+        )
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(*take_rows(self, rows))
+
+    def scaled(self, by: Floats | float) -> Self:
+        """With each row's weight multiplied."""
+        summed = by if self.pools else 1.0
+        return type(self)(self.events * summed, self.trials * summed, self.weights * by, self.offset)
+
+    def shared(self) -> list[Floats]:
+        """What rows with equal columns must also agree in, to be merged."""
+        return [self.offset] if self.pools else [self.offset, self.trials, *self.events]
+
+    def merged(self, distinct: Any, code: Any) -> Self:
+        """The rows `distinct`, each standing for all that have its `code`."""
+        some = self.take(distinct)._replace(weights=np.bincount(code, self.weights))
+        if not self.pools:
+            return some
+        events = np.array([np.bincount(code, each) for each in self.events])
+        return some._replace(events=events, trials=np.bincount(code, self.trials))
+
+    def expected(self, own: Floats, mean: Floats, cov: Floats) -> Site:
+        """The expected log-likelihood under a Gaussian η, by quadrature."""
+        slope, curvature = np.zeros_like(mean), np.zeros((1, *mean.shape))
+        moments, rule = (mean[0] + self.offset, np.sqrt(cov[0, 0])), sigmoid_rule(cov.max(initial=0))
+        value = _quadrature(self, own, *moments, *rule, slope[0], curvature[0, 0])
+        return Site(value, slope, np.maximum(curvature, 0, out=curvature))
+
+    def roughly_expected(self, own: Floats, mean: Floats, cov: Floats) -> Site:
+        """Near `expected`, and cheaper where there are many predictors a row."""
+        return self.expected(own, mean, cov)
+
+    def bound(self, own: Floats, mean: Floats, cov: Floats) -> Site:
+        """The textbook variational bound. Without Pólya-gamma variables to give one, it is the expectation itself."""
+        return self.expected(own, mean, cov)
+
+    def linear_response(self, own: Floats, mean: Floats, cov: Floats) -> Site:
+        """`bound`, with the curvature that remains when its own parameters follow the mean."""
+        return self.bound(own, mean, cov)
+
+    def first_guess(self, own: Floats, mean: Floats, cov: Floats) -> Site:
+        """The start of iteratively reweighted least squares: by default, a regression on smoothed log counts."""
+        weight = self.events * (1 if self.pools else self.weights) + 0.5
+        target = np.log(weight / np.maximum(self.weights, 1e-300)) - self.offset
+        return Site(0.0, weight * (target - mean), weight[None])
+
+    def own_information(self, own: Floats, mean: Floats) -> float:
+        """The most that these rows, with predictors at `mean` (n,), can add to the precision of any of `own`."""
+        return np.inf
 
 
-@jit(inline=True)
-def shift(r: float) -> float:
-    """What the dispersion takes from ψ."""
-    return math.log(r) if r > 0.0 else 0.0
-
-
-@jit(inner=True, inline=True)
-def _logistic(psi: float, e: float, a: float, b: float) -> tuple[float, float, float]:
-    """With e = exp(−|ψ|): aψ − b max(ψ, 0), then the slope and minus the curvature of aψ − b softplus(ψ)."""
-    small = e / (1.0 + e)
-    count = a - b if psi > 0.0 else a
-    return count * psi, count - (-b if psi > 0.0 else b) * small, b * small * (1.0 - small)
-
-
-@jit(inner=True, inline=True)
-def logistic(psi: float, a: float, b: float) -> tuple[float, float, float]:
-    """aψ − b softplus(ψ), its slope, and minus its curvature. What a caller ignores is not computed."""
-    e = exp_negative(-abs(psi))
-    linear, slope, curvature = _logistic(psi, e, a, b)
-    return linear - b * log1p_unit(e), slope, curvature
-
-
-@jit(inner=True, reorder=True)
-def _softmax(terms: Terms, lo: int, hi: int, eta: Floats, slope: Floats, scratch: Floats) -> float:
-    size = hi - lo
-    top, total, b = scratch[0, :size], scratch[1, :size], terms.trials[lo:hi]
-    for i in range(size):
-        top[i] = 0.0
-    for k in range(len(eta)):
-        f = eta[k, lo:hi]
-        for i in range(size):
-            top[i] = f[i] if f[i] > top[i] else top[i]
-    for i in range(size):
-        total[i] = exp_negative(-top[i])
-    for k in range(len(eta)):
-        f, g = eta[k, lo:hi], slope[k, lo:hi]
-        for i in range(size):
-            g[i] = exp_negative(f[i] - top[i])
-            total[i] += g[i]
-    for i in range(size):  # `top` becomes each row's log-likelihood
-        bits = np.float64(total[i]).view(np.int64)
-        mantissa = np.int64((bits & (2**52 - 1)) | (1023 << 52)).view(np.float64)
-        top[i] = -b[i] * (top[i] + ((bits >> 52) - 1023) * math.log(2.0) + log1p_unit(mantissa - 1.0))
-        total[i] = b[i] / total[i]
-    for k in range(len(eta)):
-        f, g, a = eta[k, lo:hi], slope[k, lo:hi], terms.events[k, lo:hi]
-        for i in range(size):
-            top[i] += a[i] * f[i]
-            g[i] = a[i] - g[i] * total[i]
-    value = 0.0
-    for i in range(size):
-        value += top[i]
-    return value
+compiled_method(Likelihood.row, inline=True)
+compiled_method(Likelihood.total, reorder=True)
+compiled_method(Likelihood.by_draw)
+compiled_method(Likelihood.log_normaliser)
 
 
 @jit(reorder=True)
-def log_likelihood(
-    terms: Terms, r: float, lo: int, hi: int, eta: Floats, slope: Floats, scratch: Floats, valued: bool
+def _quadrature(
+    likelihood: Likelihood,
+    own: Floats,
+    mean: Floats,
+    sd: Floats,
+    nodes: Floats,
+    weights: Floats,
+    slope: Floats,
+    curvature: Floats,
 ) -> float:
-    """Sum of rows lo to hi without the constant, if `valued`. Writes its gradient in η (K, n) to `slope`.
-
-    `scratch` is (2, BLOCK); with K > 1 it must also span the rows.
-    """
-    if len(eta) > 1:
-        return _softmax(terms, lo, hi, eta, slope, scratch)
-    total, log_r = 0.0, shift(r)
-    for start in range(lo, hi, BLOCK):  # short loops, each of few steps, keep the processor's pipelines full
-        end = min(start + BLOCK, hi)
-        f, g, a, offset = eta[0, start:end], slope[0, start:end], terms.events[0, start:end], terms.offset[start:end]
-        trials, weights, e = terms.trials[start:end], terms.weights[start:end], scratch[0]
-        for i in range(end - start):
-            e[i] = exp_negative(-abs(f[i] + offset[i] - log_r))
-        product, others = 1.0, 0.0
-        for i in range(end - start):
-            b = trials[i] + r * weights[i]
-            linear, g[i], _ = _logistic(f[i] + offset[i] - log_r, e[i], a[i], b)
-            total, product, others = total + linear, product * (1.0 + e[i]), others + abs(b - 1.0)
-        if valued and others == 0.0:  # single trials: one log serves the block
-            total -= math.log(product)
-        elif valued:
-            for i in range(end - start):
-                total -= (trials[i] + r * weights[i]) * log1p_unit(e[i])
+    y, trials, copies, total = likelihood.events[0], likelihood.trials, likelihood.weights, 0.0
+    for j in range(nodes.size):
+        node, weight = nodes[j], weights[j]
+        for i in range(mean.size):
+            value, first, second = likelihood.row(mean[i] + node * sd[i], y[i], trials[i], copies[i], own)
+            total += weight * value
+            slope[i] += weight * first
+            curvature[i] += weight * second
     return total
-
-
-@jit(allocates=True)
-def pointwise(terms: Terms, r: Floats, eta: Floats) -> Floats:
-    """Each row's log-likelihood without the constant, (n, S), for S draws of r and of η (K, n, S)."""
-    outputs, n, draws = eta.shape
-    out, log_r = np.empty((n, draws)), np.empty(draws)
-    for s in range(draws):
-        log_r[s] = shift(r[s])
-    for i in range(n):
-        row, f, a = out[i], eta[0, i], terms.events[0, i]
-        trials, weight, offset = terms.trials[i], terms.weights[i], terms.offset[i]
-        if outputs == 1:
-            for s in range(draws):
-                row[s] = logistic(f[s] + offset - log_r[s], a, trials + r[s] * weight)[0]
-            continue
-        for s in range(draws):
-            row[s] = 0.0
-        for k in range(outputs):  # the log of the softmax's denominator, a class at a time
-            f = eta[k, i]
-            for s in range(draws):
-                row[s] -= logistic(f[s] - row[s], 0.0, 1.0)[0]
-        for s in range(draws):
-            row[s] *= -trials
-        for k in range(outputs):
-            f, a = eta[k, i], terms.events[k, i]
-            for s in range(draws):
-                row[s] += a * f[s]
-    return out
-
-
-@jit(inner=True, inline=True)
-def _stirling_rest(x: float) -> float:
-    t = 1.0 / x
-    return t * (1 / 12 - t * t * (1 / 360 - t * t * (1 / 1260 - t * t / 1680)))
 
 
 @jit()
-def log_rising(counts: Floats, frequencies: Floats, r: float) -> float:
-    """Σ frequencies · log[Γ(counts + r) / Γ(r)], the part of the negative binomial's constant that holds r.
+def _total(likelihood: Likelihood, own: Floats, eta: Floats, slope: Floats, scratch: Floats, valued: bool) -> float:
+    return likelihood.total(own, 0, eta.shape[1], eta, slope, scratch, valued)
 
-    `counts` are sorted. For large r the two log gammas would cancel, so their Stirling forms are subtracted by hand.
-    """
-    total = value = last = 0.0
-    for j in range(counts.size):
-        y = counts[j]
-        if y - last <= 8.0 and r < 1e30:
-            product = 1.0
-            for step in range(int(y - last)):
-                product *= last + step + r
-            value += math.log(product)
-        elif r > 30.0:
-            value = (r - 0.5) * math.log1p(y / r) + y * (math.log(y + r) - 1.0)
-            value += _stirling_rest(y + r) - _stirling_rest(r)
-        else:
-            value = math.lgamma(y + r) - math.lgamma(r)
-        total += frequencies[j] * value
-        last = y
-    return total
+
+def log_likelihood(likelihood: Likelihood, own: Floats, eta: Floats, valued: bool = True) -> tuple[float, Floats]:
+    """The sum over all rows, if `valued`, and its gradient in η (K, n)."""
+    slope = np.empty_like(eta)
+    return _total(likelihood, own, eta, slope, np.empty((2, eta.shape[1])), valued), slope
+
+
+@jit()
+def _by_draws(likelihood: Likelihood, own: Floats, eta: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        likelihood.by_draw(i, own, eta, out[i])
+
+
+def pointwise(likelihood: Likelihood, own: Floats, eta: Floats) -> Floats:
+    """Each row's log-likelihood, (n, S), for S draws of `own` (S, ·) and of η (K, n, S)."""
+    _by_draws(likelihood, np.ascontiguousarray(own), eta, out := np.empty(eta.shape[1:]))
+    return out
+
+
+@jit()
+def log_normaliser(likelihood: Likelihood, own: Floats, frequencies: Frequencies) -> float:
+    return likelihood.log_normaliser(own, frequencies)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,11 @@ from polyaglm.runtime.jit import Floats
 
 
 class Normal:
-    """A Gaussian prior, from a mean and one of `sd`, `cov` and `precision`. Scalars serve every coefficient."""
+    """A Gaussian prior on coefficients.
+
+    mean: a number for all, or a vector.
+    sd, cov, precision: exactly one of these. Each is a number or a vector; the last two may be a matrix.
+    """
 
     def __init__(
         self,
@@ -56,13 +61,25 @@ class Normal:
         return np.broadcast_to(self.mean, size).copy(), precision.copy()
 
 
+class LogDensity(NamedTuple):
+    """The log density of t = log(value), in the one form that compiled code knows. With u = exp(exponent · t) it is
+
+    constant + slope · t − rate · u − tail · log(1 + spread · u) − curvature · (t − centre)².
+    """
+
+    constant: float = 0.0
+    slope: float = 0.0
+    exponent: float = 0.0
+    rate: float = 0.0
+    tail: float = 0.0
+    spread: float = 0.0
+    curvature: float = 0.0
+    centre: float = 0.0
+
+
 @dataclass(frozen=True)
 class Positive:
-    """A prior on a group sd or the dispersion.
-
-    Compiled code sees the log density of t = log(value) as eight numbers c:
-    c₀ + c₁t − c₂ exp(c₃t) − c₄ log(1 + c₅ exp(c₃t)) − c₆(t − c₇)².
-    """
+    """A prior on an sd, or on a family's own parameter."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -73,58 +90,57 @@ class Positive:
     def __str__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{getattr(self, each.name):.4g}' for each in fields(self))})"
 
-    def coefficients(self) -> list[float]:
+    def log_density(self) -> LogDensity:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class HalfStudentT(Positive):
+    """The size of a Student t with `df` degrees of freedom, times `scale`."""
+
     df: float = 3
     scale: float = 2.5
 
-    def coefficients(self) -> list[float]:
-        power, spread = (self.df + 1) / 2, self.df * self.scale**2
-        constant = math.log(2) + math.lgamma(power) - math.lgamma(self.df / 2) - math.log(math.pi * spread) / 2
-        return [constant, 1, 0, 2, power, 1 / spread, 0, 0]
+    def log_density(self) -> LogDensity:
+        tail, squares = (self.df + 1) / 2, self.df * self.scale**2
+        constant = math.log(2) + math.lgamma(tail) - math.lgamma(self.df / 2) - math.log(math.pi * squares) / 2
+        return LogDensity(constant, slope=1, exponent=2, tail=tail, spread=1 / squares)
 
 
 @dataclass(frozen=True)
 class HalfNormal(Positive):
+    """The size of a normal with mean 0 and the sd `scale`."""
+
     scale: float = 1
 
-    def coefficients(self) -> list[float]:
-        return [math.log(2 / math.pi) / 2 - math.log(self.scale), 1, 0.5 / self.scale**2, 2, 0, 0, 0, 0]
+    def log_density(self) -> LogDensity:
+        constant = math.log(2 / math.pi) / 2 - math.log(self.scale)
+        return LogDensity(constant, slope=1, exponent=2, rate=0.5 / self.scale**2)
 
 
 @dataclass(frozen=True)
 class Gamma(Positive):
+    """A gamma law with this `shape` and `rate`, so that its mean is shape / rate."""
+
     shape: float
     rate: float
 
-    def coefficients(self) -> list[float]:
-        return [self.shape * math.log(self.rate) - math.lgamma(self.shape), self.shape, self.rate, 1, 0, 0, 0, 0]
+    def log_density(self) -> LogDensity:
+        constant = self.shape * math.log(self.rate) - math.lgamma(self.shape)
+        return LogDensity(constant, slope=self.shape, exponent=1, rate=self.rate)
 
 
 def Exponential(rate: float = 1) -> Gamma:
+    """An exponential law whose mean is 1 / `rate`."""
     return Gamma(1, rate)
 
 
 @dataclass(frozen=True)
 class LogNormal(Positive):
+    """The value's log is normal, with mean `mu` and this `sd`."""
+
     mu: float = 0
     sd: float = 1
 
-    def coefficients(self) -> list[float]:
-        return [-math.log(2 * math.pi * self.sd**2) / 2, 0, 0, 0, 0, 0, 0.5 / self.sd**2, self.mu]
-
-
-@dataclass(frozen=True)
-class DefaultDispersion(Positive):
-    """1 / √r ~ half-t(3, 1), which keeps mass both at the Poisson limit and at extreme overdispersion."""
-
-    def __str__(self) -> str:
-        return "1 / sqrt(dispersion) ~ HalfStudentT(3, 1)"
-
-    def coefficients(self) -> list[float]:
-        constant, _, _, _, power, inverse_spread, _, _ = HalfStudentT(3, 1).coefficients()  # of −t/2, so:
-        return [constant - math.log(2), -0.5, 0, -1, power, inverse_spread, 0, 0]
+    def log_density(self) -> LogDensity:
+        return LogDensity(-math.log(2 * math.pi * self.sd**2) / 2, curvature=0.5 / self.sd**2, centre=self.mu)

@@ -9,7 +9,7 @@ import numpy as np
 
 from polyaglm.algebra import sparse
 from polyaglm.algebra.design import Design
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.likelihood import Likelihood
 from polyaglm.algebra.repeats import repeats
 from polyaglm.algebra.scales import Scales
 from polyaglm.runtime.jit import Floats
@@ -19,13 +19,13 @@ from polyaglm.runtime.threads import spans, thread_map
 class Block(NamedTuple):
     """Some rows of a problem's dense part."""
 
-    terms: Terms
+    likelihood: Likelihood
     columns: Floats  # (p, n)
     extra: Floats | None  # variance of each row's predictor that the columns do not carry
 
     def take(self, rows: Any) -> "Block":
         extra = None if self.extra is None else self.extra[rows]
-        return Block(self.terms.take(rows), np.ascontiguousarray(self.columns[:, rows]), extra)
+        return Block(self.likelihood.take(rows), np.ascontiguousarray(self.columns[:, rows]), extra)
 
     def pieces(self) -> list[slice]:
         """Spans that fit in cache, yet are long enough for BLAS and for threads seldom to wait on the GIL."""
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
     def chances(self, share: float) -> Floats:
         """Each row's chance of being in a subsample of about this share. The rarer outcome's rows have more."""
-        some = self.terms.events.any(axis=0)
+        some = self.likelihood.events.any(axis=0)
         rare = some if some.mean() < 0.5 else ~some
         return np.where(rare, np.clip(share / max(2 * rare.mean(), 1e-12), share, 1.0), share)
 
@@ -43,13 +43,17 @@ class Block(NamedTuple):
         chance = self.chances(share)
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         block = self.take(rows)
-        return block._replace(terms=block.terms.scaled(1 / chance[rows]))
+        return block._replace(likelihood=block.likelihood.scaled(1 / chance[rows]))
 
 
 def join(blocks: Sequence[Block]) -> Block:
     """One under another. They must have no extra variance."""
-    terms = Terms(*(np.concatenate(each, axis=-1) for each in zip(*(block.terms for block in blocks), strict=True)))
-    return Block(terms, np.hstack([block.columns for block in blocks]), None)
+    fields = zip(*(block.likelihood for block in blocks), strict=True)
+    return Block(
+        type(blocks[0].likelihood)(*(np.concatenate(each, axis=-1) for each in fields)),
+        np.hstack([block.columns for block in blocks]),
+        None,
+    )
 
 
 def extra_covariance(outputs: int) -> Floats:
@@ -63,20 +67,20 @@ def add_up(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class Problem:
-    terms: Terms
+    likelihood: Likelihood
     design: Design
     scales: Scales | None
-    constant: float  # of the log-likelihood, without the part that holds r
+    constant: float  # of the log-likelihood, without the part that holds the family's own parameters
     extra: Floats | None = None
     threads: int | None = None
 
     @property
     def rows(self) -> int:
-        return len(self.terms.trials)
+        return len(self.likelihood.trials)
 
     @property
     def outputs(self) -> int:
-        return len(self.terms.events)
+        return len(self.likelihood.events)
 
     @property
     def size(self) -> int:
@@ -85,19 +89,29 @@ class Problem:
 
     @property
     def block(self) -> Block:
-        return Block(self.terms, self.design.columns, self.extra)
+        return Block(self.likelihood, self.design.columns, self.extra)
 
     @property
-    def grouped(self) -> bool:
-        return self.scales is not None and len(self.scales.groups) > 0
+    def prior_moves(self) -> bool:
+        """Whether there are random terms, whose prior depends on θ."""
+        return self.scales is not None and self.scales.own > 0
 
     @property
-    def counts(self) -> bool:
-        return self.scales is not None and len(self.scales.counts) > 0
+    def penalties(self) -> Any:
+        return () if self.scales is None or self.scales.penalties is None else self.scales.penalties
+
+    @property
+    def own(self) -> slice:
+        """The places in θ of the family's own parameters."""
+        return slice(0 if self.scales is None else self.scales.own, None)
+
+    @property
+    def has_own(self) -> bool:
+        return self.scales is not None and self.scales.frequencies is not None
 
     @cached_property
     def prior_log_root(self) -> float:
-        """½ log det P₀ over the dense coefficients."""
+        """½ log det P₀ over the dense coefficients, with each penalty at 1."""
         return float(np.linalg.slogdet(self.design.precision)[1] / 2)
 
     def total(self, function: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -106,7 +120,7 @@ class Problem:
 
     def with_block(self, block: Block) -> "Problem":
         design = self.design._replace(columns=block.columns)
-        return Problem(block.terms, design, self.scales, self.constant, block.extra, self.threads)
+        return Problem(block.likelihood, design, self.scales, self.constant, block.extra, self.threads)
 
     def subsample(self, rows: int) -> "Problem":
         return self.with_block(self.block.subsample(min(rows / self.rows, 1.0), np.random.default_rng(0)))
@@ -119,19 +133,15 @@ class Problem:
         return self
 
     def merged(self) -> "Problem":
-        """The same posterior with equal rows merged into counts, if that at least halves them."""
+        """The same posterior with equal rows merged, if that at least halves them."""
         design, z = self.design, self.design.layout
-        found = repeats([self.terms.offset, *design.columns], z and sparse.as_csr(z, design.values)[: self.rows])
-        if found is None:
+        others = z and sparse.as_csr(z, design.values)[: self.rows]
+        if (found := repeats([*self.likelihood.shared(), *design.columns], others)) is None:
             return self
-        block, code = self.block.take(found[0]), found[1]
-        events, trials, weights = (
-            np.array([np.bincount(code, row) for row in np.atleast_2d(each)]) for each in self.terms[:3]
-        )
         if z is not None:
             z, values = sparse.take(z, design.values, found[0])
             design = design._replace(layout=z, values=values, iterative=design.iterative and z)
-        block = block._replace(terms=Terms(events, trials[0], weights[0], block.terms.offset))
+        block = self.block.take(found[0])._replace(likelihood=self.likelihood.merged(*found))
         return replace(self, design=design).with_block(block)
 
     def on_threads(self, threads: int | None) -> "Problem":

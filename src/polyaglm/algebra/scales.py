@@ -1,74 +1,86 @@
-"""Parameters outside the Gaussian part, as one unconstrained vector θ.
+"""The parameters outside the Gaussian part, as one unconstrained vector θ.
 
-A group term of width k owns k log sds, then k(k − 1)/2 partial correlations on the atanh scale, row by row.
-A count model ends with log r.
+A random term's coefficients are independent between its levels, and N(0, Σ) within each. With k of them a level, it
+owns k log sds and then k(k − 1)/2 partial correlations on the atanh scale, row by row. The logs of the family's own
+parameters come last.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyaglm.algebra.priors import Positive
+from polyaglm.algebra.likelihood import Frequencies
+from polyaglm.algebra.priors import LogDensity, Positive
 from polyaglm.algebra.sparse import Sparse
 from polyaglm.runtime.jit import Floats, Indices, jit
 
 DF = 3.0  # of Huang and Wand's prior
 
 
-@dataclass(frozen=True)
-class GroupPrior:
+class Parameter(NamedTuple):
+    """One entry of θ."""
+
+    prior: Positive | float | None  # a number fixes it; a correlation has None, since its prior follows from the sds'
+    start: float  # on the scale of θ
+    scale: float = 1.0  # for an sd, that of Huang and Wand's prior, from which the correlations' prior is taken
+
+
+class Component(NamedTuple):
+    """Where a random term lies in the arrays."""
+
+    width: int  # k
     levels: int
-    sds: Sequence[Positive | float]  # a number fixes one
-    scales: Sequence[float]  # of Huang and Wand's prior, from which the correlations' prior is taken
+    first: int  # of its coefficients: among the sparse ones for a group term, among the dense ones for a penalty
+    place: int  # of its first parameter in θ
+    slot: int = 0  # of a group term's entries within each row of Z
+
+
+# Compiled code sees these records as rows of structured arrays.
+PRIOR = np.dtype([(name, float) for name in (*LogDensity._fields, "scale")])
+COMPONENT = np.dtype([(name, np.int64) for name in Component._fields])
 
 
 class Scales(NamedTuple):
-    priors: Floats  # (len θ, 9): a prior's eight numbers, then Huang and Wand's scale
-    free: Indices  # (len θ,) booleans
+    priors: Any  # a PRIOR for each entry of θ
+    free: Indices  # booleans
     initial: Floats
-    groups: Indices  # a row for each term: width, levels, first column of Z, first place in θ, place in a row of Z
-    counts: Floats  # the distinct counts, sorted; empty unless this is a count model
-    frequencies: Floats
+    groups: Any  # the COMPONENTs on sparse columns
+    penalties: Any  # those on dense columns, of width 1; None if there are none, so that their code is not compiled
+    base: Floats  # the diagonal of the dense prior precision without the penalties
+    own: int  # where the family's own parameters start in θ
+    frequencies: Frequencies | None  # None if the family has no parameters
 
 
 def new_scales(
-    groups: Sequence[GroupPrior], dispersion: Positive | float | None, counts: Floats, frequencies: Floats
+    parameters: Sequence[Parameter],
+    groups: Sequence[Component],
+    penalties: Sequence[Component],
+    base: Floats,
+    own: int,
+    frequencies: Frequencies | None,
 ) -> Scales:
-    entries: list[tuple[Positive | float | None, float]] = []
-    table, column, slot = [], 0, 0
-    for group in groups:
-        k = len(group.sds)
-        table.append((k, group.levels, column, len(entries), slot))
-        entries += [*zip(group.sds, group.scales, strict=True), *[(None, 2.5)] * (k * (k - 1) // 2)]
-        column, slot = column + k * group.levels, slot + k
-    if dispersion is not None:
-        entries.append((dispersion, 5.0))
-    priors = [[*(p.coefficients() if isinstance(p, Positive) else [0.0] * 8), scale] for p, scale in entries]
-    fixed = [isinstance(p, float) for p, _ in entries]
-    initial = [0.0 if p is None else math.log(p if isinstance(p, float) else scale / 4) for p, scale in entries]
-    layout = np.array(table, dtype=np.int64).reshape(-1, 5)
-    return Scales(np.array(priors), ~np.array(fixed), np.array(initial), layout, counts, frequencies)
+    priors = [(*(p.log_density() if isinstance(p, Positive) else LogDensity()), scale) for p, _, scale in parameters]
+    free = np.array([not isinstance(each.prior, float) for each in parameters])
+    initial = np.array([math.log(prior) if isinstance(prior, float) else start for prior, start, _ in parameters])
+    sparse, dense = (np.array([tuple(each) for each in found], COMPONENT) for found in (groups, penalties))
+    return Scales(np.array(priors, PRIOR), free, initial, sparse, dense if penalties else None, base, own, frequencies)
 
 
-@jit(inner=True, inline=True)
-def dispersion(scales: Scales | None, theta: Floats) -> float:
-    """r, or 0 in a model without one."""
-    if scales is not None:  # noqa: SIM102  (numba drops the branch only in this form)
-        if scales.counts.size:
-            return math.exp(theta[-1])
-    return 0.0
+def span(component: Any) -> slice:
+    """A component's part of θ."""
+    return slice(component["place"], component["place"] + component["width"] * (component["width"] + 1) // 2)
 
 
 @jit()
-def log_positive(c: Floats, t: float) -> float:
-    """The log density of a `Positive` prior at t = log(value)."""
-    value = c[0] + c[1] * t - c[6] * (t - c[7]) ** 2
-    if c[2]:
-        value -= c[2] * math.exp(c[3] * t)
-    return value - c[4] * math.log1p(c[5] * math.exp(c[3] * t)) if c[4] else value
+def log_positive(priors: Any, j: int, t: float) -> float:
+    """The `LogDensity` of the j-th prior at t = log(value)."""
+    prior = priors[j]
+    value = prior["constant"] + prior["slope"] * t - prior["curvature"] * (t - prior["centre"]) ** 2
+    power = math.exp(prior["exponent"] * t)
+    value -= prior["rate"] * power if prior["rate"] else 0.0
+    return value - prior["tail"] * math.log1p(prior["spread"] * power) if prior["tail"] else value
 
 
 @jit()
@@ -94,32 +106,23 @@ def roots(theta: Floats, k: int, out: Floats) -> float:
     return value
 
 
-def unconstrained(root: Floats) -> Floats:
-    """A term's part of θ, (S, ·), from any roots (S, k, k) of its covariance. It undoes `roots`."""
-    upper = np.linalg.qr(root.transpose(0, 2, 1), mode="r")
-    lower = (upper * np.sign(np.einsum("sii->si", upper))[:, :, None]).transpose(0, 2, 1)
-    rest = np.sqrt(np.cumsum(lower[:, :, ::-1] ** 2, axis=2)[:, :, ::-1])  # the length of each row from a column on
-    i, j = np.tril_indices(root.shape[1], -1)
-    return np.hstack([np.log(rest[:, :, 0]), np.arcsinh(lower[:, i, j] / rest[:, i, j + 1])])
-
-
 @jit(inner=True)
-def log_group_prior(theta: Floats, priors: Floats, k: int, out: Floats) -> float:
+def log_covariance_prior(theta: Floats, priors: Any, k: int, out: Floats) -> float:
     """Each sd's own prior, times Huang and Wand's prior of the correlations given the sds. Leaves `roots` in `out`."""
     value = roots(theta, k, out)
     for j in range(k):
-        value += log_positive(priors[j], theta[j])
+        value += log_positive(priors, j, theta[j])
         if k > 1:
             inflation = 0.0
             for i in range(j, k):
                 inflation += (out[1, i, j] * math.exp(theta[j])) ** 2
-            ratio = (math.exp(theta[j]) / priors[j, 8]) ** 2
+            ratio = (math.exp(theta[j]) / priors[j]["scale"]) ** 2
             value += 0.5 * (DF + 1) * math.log(DF + ratio) - 0.5 * (DF + k) * math.log(DF * inflation + ratio)
     return value
 
 
-def group_prior_constant(k: int) -> float:
-    """What normalises `log_group_prior`."""
+def covariance_prior_constant(k: int) -> float:
+    """What normalises `log_covariance_prior`."""
 
     def joint(k: int) -> float:
         n = DF + k - 1
@@ -141,13 +144,19 @@ def log_effects(inverse: Floats, scatter: Floats, k: int, levels: int) -> float:
     return value
 
 
-@jit(inline=True)
-def set_prior_rows(z: Sparse | None, values: Floats, group: Indices, inverse: Floats) -> None:
-    """Write a lower-triangular root of a term's prior precision into Z's last rows, once for each level."""
-    if z is not None:
-        at = np.int64(z.start[z.start.size - z.lower_start.size + group[2]])
-        for _ in range(group[1]):
-            for i in range(group[0]):
-                for j in range(i + 1):
-                    values[at] = inverse[i, j]
-                    at += 1
+@jit()
+def set_prior_rows(z: Sparse, values: Floats, first: int, levels: int, inverse: Floats) -> None:
+    """Write a lower-triangular root of a group term's prior precision into Z's last rows, once for each level."""
+    at = np.int64(z.start[z.start.size - z.lower_start.size + first])
+    for _ in range(levels):
+        for i in range(len(inverse)):
+            for j in range(i + 1):
+                values[at] = inverse[i, j]
+                at += 1
+
+
+@jit()
+def set_penalty(precision: Floats, base: Floats, first: int, levels: int, value: float) -> None:
+    """Give some dense coefficients the prior precision `value`."""
+    for j in range(first, first + levels):
+        precision[j, j] = base[j] + value

@@ -33,3 +33,9 @@ def log1p_unit(x: float) -> float:
     even = 2 + q * (2 / 5 + q * (2 / 9 + q * (2 / 13 + q * (2 / 17))))
     odd = 2 / 3 + q * (2 / 7 + q * (2 / 11 + q * (2 / 15 + q * (2 / 19))))
     return t * (even + s * odd) + (LOG2 if upper else 0.0)
+
+
+@jit(inner=True, inline=True)
+def exp(x: float) -> float:
+    """exp(x), held within exp(±700). The polynomial of `exp_negative` serves positive x as well."""
+    return exp_negative(x if x < 700.0 else 700.0)
