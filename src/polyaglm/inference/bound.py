@@ -9,14 +9,15 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from polyaglm.algebra import sparse
+from polyaglm.algebra.cubature import FEW_OUTPUTS
 from polyaglm.algebra.dense import NARROW, add_gram, add_squares
 from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.likelihood import Likelihood
 from polyaglm.algebra.problem import Block, Problem, add_up, extra_covariance
-from polyaglm.algebra.scales import set_prior_rows
+from polyaglm.algebra.scales import span
 from polyaglm.inference import hyper
-from polyaglm.inference.sites import FEW_OUTPUTS, Sites
+from polyaglm.inference.sites import Sites
 from polyaglm.inference.work import SINGULAR
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans
@@ -40,7 +41,7 @@ class State(NamedTuple):
 class Sums(NamedTuple):
     """What a pass adds up over the rows."""
 
-    values: Floats  # the bound on the expected log-likelihood, at each node of r
+    values: Floats  # the bound on the expected log-likelihood, at each node of the family's own parameters
     gradient: Floats
     gram: Floats
     roughness: float  # Σ wᵢvᵢ², with vᵢ the variance of a row's predictor; see check.py
@@ -91,9 +92,9 @@ def _covariance_by_pairs(inverse: Floats, outputs: int, p: int) -> Floats:
 
 def row_moments(block: Block, mean: Floats, inverse: Floats, pairs: Floats | None = None) -> tuple[Floats, Floats]:
     """Mean (K, n) and covariance (K, K, n) of the rows' predictors. `pairs` is `_covariance_by_pairs`, if at hand."""
-    p, outputs = len(block.columns), len(block.terms.events)
+    p, outputs = len(block.columns), len(block.likelihood.events)
     if outputs == 1 and p <= NARROW:
-        cov = np.zeros((1, 1, len(block.terms.trials)))
+        cov = np.zeros((1, 1, len(block.likelihood.trials)))
         add_squares(block.columns, inverse, np.empty(cov.size), cov[0, 0])
     elif _by_products(outputs, p):
         pairs = _covariance_by_pairs(inverse, outputs, p) if pairs is None else pairs
@@ -107,18 +108,18 @@ def row_moments(block: Block, mean: Floats, inverse: Floats, pairs: Floats | Non
 
 
 def expect(
-    sites: Sites, nodes: tuple[Floats, Floats], terms: Terms, mean: Floats, cov: Floats
+    sites: Sites, nodes: hyper.Nodes, likelihood: Likelihood, mean: Floats, cov: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The sites' sums at each node of r, and their slopes and curvatures averaged over the nodes."""
+    """The sites' values at each node of the family's own parameters, and their slopes and curvatures averaged."""
     if len(nodes[0]) == 1:  # its weight is 1, and averaging would copy the curvature twice
-        value, only_slope, only_curvature = sites(terms, float(nodes[0][0]), mean, cov)
-        return np.array([value]), only_slope, only_curvature
-    values, slope, curvature = [], 0.0, 0.0
-    for r, weight in zip(*nodes, strict=True):
-        site = sites(terms, float(r), mean, cov)
-        values.append(site[0])
-        slope, curvature = slope + weight * site[1], curvature + weight * site[2]
-    return np.array(values), np.asarray(slope), np.asarray(curvature)
+        site = sites(likelihood, nodes[0][0], mean, cov)
+        return np.array([site.value]), site.slope, site.curvature
+    values, slope, curvature = [], np.zeros_like(mean), np.zeros(cov.shape)
+    for own, weight in zip(*nodes, strict=True):
+        site = sites(likelihood, own, mean, cov)
+        values.append(site.value)
+        slope, curvature = slope + weight * site.slope, curvature + weight * site.curvature
+    return np.array(values), slope, curvature
 
 
 def gram_of(columns: Floats, curvature: Floats) -> Floats:
@@ -135,9 +136,9 @@ def gram_of(columns: Floats, curvature: Floats) -> Floats:
     return blocks.transpose(0, 2, 1, 3).reshape(outputs * p, outputs * p)
 
 
-def block_sums(sites: Sites, nodes: tuple[Floats, Floats], mean: Floats, inverse: Floats, block: Block) -> Sums:
+def block_sums(sites: Sites, nodes: hyper.Nodes, mean: Floats, inverse: Floats, block: Block) -> Sums:
     """A block's part of a pass. With many outputs it is taken a few rows at a time, to bound the memory."""
-    (p, n), outputs = block.columns.shape, len(block.terms.events)
+    (p, n), outputs = block.columns.shape, len(block.likelihood.events)
     if outputs <= FEW_OUTPUTS or n == 0:
         return _sums(sites, nodes, block, *row_moments(block, mean, inverse))
     pairs = _covariance_by_pairs(inverse, outputs, p) if _by_products(outputs, p) else None
@@ -148,22 +149,10 @@ def block_sums(sites: Sites, nodes: tuple[Floats, Floats], mean: Floats, inverse
     return Sums(*reduce(add_up, sums))
 
 
-def _sums(sites: Sites, nodes: tuple[Floats, Floats], block: Block, row_mean: Floats, cov: Floats) -> Sums:
-    values, slope, curvature = expect(sites, nodes, block.terms, row_mean, cov)
+def _sums(sites: Sites, nodes: hyper.Nodes, block: Block, row_mean: Floats, cov: Floats) -> Sums:
+    values, slope, curvature = expect(sites, nodes, block.likelihood, row_mean, cov)
     roughness = np.einsum("kmi,kmi->i", curvature, cov) @ np.einsum("kki->i", cov)
     return Sums(values, (slope @ block.columns.T).ravel(), gram_of(block.columns, curvature), roughness)
-
-
-def _prior(problem: Problem, theta: Floats) -> tuple[Design, float]:
-    """The design with the group terms' prior precision averaged over θ, and their part of the ELBO."""
-    if problem.scales is None or not problem.grouped:
-        return problem.design, 0.0
-    design, total = problem.design._replace(values=problem.design.values.copy()), 0.0
-    for group in problem.scales.groups:
-        root, value = hyper.group_prior_root(problem.scales, group, theta)
-        set_prior_rows(design.layout, design.values, group, root)
-        total += value
-    return design, total
 
 
 def factor_of(design: Design, gram: Floats, weights: Floats) -> Factor:
@@ -212,20 +201,22 @@ def _sparse_pass(
         var += rows**2
     mean, gradient = np.empty(n), np.zeros(p + q)
     predict(design, 0, 0, n, state.mean, mean)
-    nodes = hyper.dispersion_nodes(problem.scales, state.theta)
-    values, slope, curvature = expect(sites, nodes, problem.terms, mean[None], var[None, None, :n])
+    nodes = hyper.own_nodes(problem, state.theta)
+    values, slope, curvature = expect(sites, nodes, problem.likelihood, mean[None], var[None, None, :n])
     pull_back(design, 0, 0, n, slope[0], gradient)
     sums = Sums(values, gradient, gram_of(design.columns, curvature), curvature[0, 0] @ var[:n] ** 2)
 
+    scales: Any = problem.scales
     theta, diagonal, end = state.theta.copy(), z.lower_start[:-1].astype(np.int64), 0
-    for group in [] if problem.scales is None else problem.scales.groups:
-        k, end = group[0], group[2] + group[0] * group[1]
-        spread = np.vstack([state.mean[p:], loadings])[:, group[2] : end].reshape(-1, k)
+    for group in [] if scales is None else scales.groups:
+        k, first = group["width"], group["first"]
+        end = first + k * group["levels"]
+        spread = np.vstack([state.mean[p:], loadings])[:, first:end].reshape(-1, k)
         scatter = spread.T @ spread
         for a in range(k):
             for b in range(a, a + 1 if z.iterative else k):
-                scatter[a, b] = scatter[b, a] = scatter[a, b] + selected[diagonal[group[2] + a : end : k] + b - a].sum()
-        theta[:, hyper.place(group)] = hyper.improve_group(problem.scales, group, state.theta, scatter)  # type: ignore[arg-type]
+                scatter[a, b] = scatter[b, a] = scatter[a, b] + selected[diagonal[first + a : end : k] + b - a].sum()
+        theta[:, span(group)] = hyper.improve_component(scales, group, state.theta, scatter)
     fixed_roots = design.values[len(design.values) - (q - end) :]
     elbo = np.log(fixed_roots).sum() - np.log(factor.lower[diagonal]).sum() - 0.5 * var[n:].sum()
     return sums, np.r_[curvature[0, 0], np.ones(q)], selected[diagonal] + (loadings**2).sum(axis=0), theta, elbo
@@ -233,17 +224,20 @@ def _sparse_pass(
 
 def evaluate(problem: Problem, sites: Sites, state: State) -> Point:
     """ELBO = Σ sites + E log prior + entropy, with every constant. Raises `Singular` if `state` is not a Gaussian."""
-    design, elbo = _prior(problem, state.theta)
+    design, elbo = hyper.averaged_prior(problem, state.theta)
     factor = factor_of(design, state.gram, state.weights)
-    inverse, nodes = invert(factor), hyper.dispersion_nodes(problem.scales, state.theta)
+    inverse, nodes = invert(factor), hyper.own_nodes(problem, state.theta)
     weights, theta, var = state.weights, state.theta.copy(), np.einsum("ij,ij->j", inverse, inverse)
     if design.layout is None:
         sums = Sums(*problem.total(partial(block_sums, sites, nodes, state.mean, inverse)))
     else:
         sums, weights, sparse_var, theta, part = _sparse_pass(problem, design, sites, state, factor, inverse)
         var, elbo = np.r_[var, sparse_var], elbo + part
-    if problem.scales is not None and problem.counts:
-        theta[:, -1:], part = hyper.improve_dispersion(problem.scales, state.theta, sums.values)
+    for penalty in problem.penalties:
+        squares = (state.mean**2 + var)[penalty["first"] : penalty["first"] + penalty["levels"]].sum().reshape(1, 1)
+        theta[:, span(penalty)] = hyper.improve_component(problem.scales, penalty, state.theta, squares)  # type: ignore[arg-type]
+    if problem.has_own:
+        theta[:, problem.own], part = hyper.improve_own(problem, state.theta, sums.values)
         elbo += part
     size = len(state.mean)
     elbo += problem.constant + nodes[1] @ sums.values + log_prior(design, state.mean, np.empty(size), np.empty(size))
@@ -251,7 +245,7 @@ def evaluate(problem: Problem, sites: Sites, state: State) -> Point:
     elbo += 0.5 * (size - np.vdot(inverse @ design.precision, inverse))
     if not (np.isfinite(elbo) and np.isfinite(theta).all()):
         raise Singular(SINGULAR)
-    design = _prior(problem, theta)[0]
+    design = hyper.averaged_prior(problem, theta)[0]
     step = newton_step(design, state.mean, sums.gradient, weights, factor_of(design, sums.gram, weights))
     target = State(state.mean + step, sums.gram, weights, theta)
     return Point(state, factor, inverse, np.sqrt(var), float(elbo), sums, target)

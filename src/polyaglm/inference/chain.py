@@ -1,6 +1,5 @@
 """One Markov chain: its state, and the compiled loop that advances it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,90 +7,110 @@ import numpy as np
 from polyaglm.algebra.dense import assign
 from polyaglm.algebra.design import Design
 from polyaglm.algebra.gaussian import Factor, new_factor
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.likelihood import Likelihood
 from polyaglm.algebra.problem import Problem
-from polyaglm.algebra.scales import Scales, dispersion, roots, set_prior_rows
+from polyaglm.algebra.scales import Scales
 from polyaglm.distribution.stream import Stream
 from polyaglm.inference.gibbs import sweep
-from polyaglm.inference.hamiltonian import Reference, move, refit
-from polyaglm.inference.slices import update_scales
+from polyaglm.inference.hamiltonian import Path, Reference, Trajectory, move, refit
+from polyaglm.inference.hyper import averaged_prior
+from polyaglm.inference.slices import FIRST_WIDTH, Slicer, update_scales
 from polyaglm.inference.work import SINGULAR, Work, new_work
 from polyaglm.runtime.jit import Floats, jit
-
-TURN = 1.8  # a little over a quarter turn, since a posterior's tails are slower than its Gaussian's
 
 
 class Plan(NamedTuple):
     """What an iteration does."""
 
+    trajectory: Trajectory  # of the Hamiltonian move; with 0 steps there is none
     every: int = 1  # iterations from one Pólya-gamma sweep to the next
-    steps: float = 0.0  # mean gradient steps in a Hamiltonian move; 0 for no such move
-    turn: float = TURN
     thin: int = 1  # iterations for each stored draw
     rate: float = 0.0  # at which slice widths adapt; 0 after warm-up
 
 
+class Store(NamedTuple):
+    """Where draws go, a row for each. As much of x and ω is stored as fits."""
+
+    x: Floats
+    theta: Floats
+    omega: Floats
+
+
+class Progress(NamedTuple):
+    """How some iterations went."""
+
+    accepted: float  # the moves' summed chances of acceptance
+    divergences: int
+    singular: bool  # they stopped because Q was singular
+
+
+@jit(inner=True, inline=True)
+def _refitted(scales: Scales | None, stream: Stream, design: Design, reference: Reference, work: Work) -> bool:
+    """Let the reference follow the prior, if θ moves that. False if it is singular."""
+    if scales is not None:  # noqa: SIM102  (numba drops the branch only in this form)
+        if scales.own:
+            return refit(stream, design, reference, work)
+    return True
+
+
 @jit()
 def _advance(
-    stream: Stream,
-    terms: Terms,
+    likelihood: Likelihood,
     design: Design,
     scales: Scales | None,
     reference: Reference,
+    factor: Factor | None,
     plan: Plan,
-    grouped: bool,
     done: int,
-    state: tuple[Floats, Floats, Floats, Floats],
-    factor: Factor,
+    x: Floats,
+    own: Floats,
+    slicer: Slicer,
+    path: Path,
     work: Work,
-    out: tuple[Floats, Floats, Floats],
-) -> float:
-    """Fill the rows of `out` with x, θ and ω. Returns the summed chances of acceptance, or NaN if Q was singular."""
-    x, theta, widths, path = state
-    value, accepted = math.nan, 0.0
-    for step in range(len(out[0]) * plan.thin):
-        it, swept = step // plan.thin, (done + step + 1) % plan.every == 0
-        if swept and not sweep(stream, terms, design, dispersion(scales, theta), x, factor, work, out[2][it]):
-            return math.nan
-        update_scales(scales, stream, terms, design, x, theta, widths, plan.rate, work)
-        if plan.steps:
-            if grouped and not refit(stream, design, reference, work):
-                return math.nan
-            if swept or theta.size:
-                value = math.nan
-            r = dispersion(scales, theta)
-            value, chance = move(stream, terms, design, r, x, reference, plan.turn, plan.steps, value, path, work)
-            accepted += chance
-        assign(out[0][it], x)
-        assign(out[1][it], theta)
-    return accepted
+    out: Store,
+) -> Progress:
+    """Fill `out`, after `done` earlier iterations. `own` is a view of θ. With no `factor` for it there is no sweep."""
+    stream, value, is_known, accepted, divergences = slicer.stream, 0.0, False, 0.0, 0
+    for step in range(len(out.x) * plan.thin):
+        at = step // plan.thin
+        if factor is not None:  # noqa: SIM102
+            if (done + step + 1) % plan.every == 0:
+                is_known = False
+                if not sweep(stream, likelihood, design, own, x, factor, work, out.omega[at]):
+                    return Progress(accepted, divergences, True)
+        update_scales(scales, slicer, likelihood, design, x, work)
+        if plan.trajectory.steps:
+            if not _refitted(scales, stream, design, reference, work):
+                return Progress(accepted, divergences, True)
+            moved = move(stream, likelihood, design, own, x, reference, plan.trajectory, is_known, value, path, work)
+            value, is_known = moved.log_posterior, slicer.theta.size == 0
+            accepted, divergences = accepted + moved.chance, divergences + moved.diverged
+        assign(out.x[at], x)
+        assign(out.theta[at], slicer.theta)
+    return Progress(accepted, divergences, False)
 
 
 class Chain:
     def __init__(self, problem: Problem, stream: Stream, x: Floats, theta: Floats, reference: Reference | None) -> None:
         self.problem, self.stream, self.x, self.theta = problem, stream, x, theta
-        self.design, self.widths, self.done = problem.design, np.full((2, len(theta)), 3.0), 0
+        self.widths, self.done = np.full((2, len(theta)), FIRST_WIDTH), 0
+        self.design = averaged_prior(problem, np.array([theta, np.full(len(theta), -100.0)]))[0]  # at θ, with no spread
         if reference is None:
             empty, none = np.empty(0), new_factor(self.design, 0)
             reference = Reference(empty, empty, empty, none, empty, none)
-        if problem.scales is not None and problem.grouped:  # the prior, and so the reference, move with θ
-            self.design = self.design._replace(values=self.design.values.copy())
+        if problem.prior_moves:  # so does the reference, and each chain needs its own
             reference = reference._replace(centre=np.empty(len(x)), factor=new_factor(self.design, problem.size))
-            for group in problem.scales.groups:
-                matrices = np.empty((2, group[0], group[0]))
-                roots(theta[group[3] :], group[0], matrices)
-                set_prior_rows(self.design.layout, self.design.values, group, matrices[1])
         self.reference = reference
 
-    def advance(self, plan: Plan, xs: Floats, thetas: Floats, omegas: Floats) -> float:
-        """Make a draw for each row of `xs`, and store there as much of x as fits. Likewise θ and ω."""
-        problem = self.problem
-        state = self.x, self.theta, self.widths, np.zeros((6, len(self.x)))
-        factor = new_factor(self.design, len(self.design.columns))
-        model = problem.terms, self.design, problem.scales, self.reference
-        settings = plan, problem.grouped, self.done
-        accepted = _advance(self.stream, *model, *settings, state, factor, new_work(problem), (xs, thetas, omegas))
-        if math.isnan(accepted):
+    def advance(self, plan: Plan, out: Store) -> Progress:
+        """Make a draw for each row of `out`."""
+        problem, design = self.problem, self.design
+        factor = new_factor(design, len(design.columns)) if problem.likelihood.has_polya_gamma else None
+        model = problem.likelihood, design, problem.scales, self.reference, factor
+        state = self.x, self.theta[problem.own], Slicer(self.stream, self.theta, self.widths, plan.rate)
+        path = Path(*np.zeros((len(Path._fields), len(self.x))))
+        progress = _advance(*model, plan, self.done, *state, path, new_work(problem), out)
+        if progress.singular:
             raise ValueError(SINGULAR)
-        self.done += len(xs) * plan.thin
-        return accepted / plan.thin
+        self.done += len(out.x) * plan.thin
+        return progress

@@ -1,36 +1,27 @@
 """The Pólya-gamma sweep: ω given the coefficients, then the coefficients given ω."""
 
-import math
-
 import numpy as np
 
 from polyaglm.algebra.dense import add_gram, assign
 from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, solve
-from polyaglm.algebra.likelihood import Terms, shift
+from polyaglm.algebra.logistic import Logistic
 from polyaglm.distribution.draws import draw_polyagamma
 from polyaglm.distribution.stream import Stream
 from polyaglm.inference.work import Work
 from polyaglm.runtime.jit import Floats, jit
 
 
-@jit(inner=True)
-def _log_others(eta: Floats, k: int, i: int) -> float:
-    """log(1 + Σ_{j≠k} exp ηⱼ) in row i: given the other classes, class k is binomial with this taken from ψ."""
-    top = 0.0
-    for j in range(len(eta)):
-        if j != k:
-            top = max(top, eta[j, i])
-    total = math.exp(-top)
-    for j in range(len(eta)):
-        if j != k:
-            total += math.exp(eta[j, i] - top)
-    return top + math.log(total)
-
-
 @jit(inner=True, inline=True)
 def sweep(
-    stream: Stream, terms: Terms, design: Design, r: float, x: Floats, factor: Factor, work: Work, kept: Floats
+    stream: Stream,
+    likelihood: Logistic,
+    design: Design,
+    own: Floats,
+    x: Floats,
+    factor: Factor,
+    work: Work,
+    kept: Floats,
 ) -> bool:
     """For each output: ω ~ PG(b, ψ), then x ← x + Q⁻¹[Xᵀ(κ − ωψ) + P₀(m₀ − x)] + N(0, Q⁻¹).
 
@@ -38,16 +29,15 @@ def sweep(
     False if Q is singular.
     """
     (p, n), outputs, zero = design.columns.shape, len(work.eta), np.int64(0)
+    r, log_r = likelihood.stopping(own)
     for k in range(1, outputs):
         predict(design, k, zero, n, x, work.eta[k])
     for k in range(outputs):
-        psi, slope, omega, events, log_r = work.eta[k], work.slope[k], work.omega, terms.events[k], shift(r)
+        psi, slope, omega, events = work.eta[k], work.slope[k], work.omega, likelihood.events[k]
         predict(design, k, zero, n, x, psi)
-        if outputs > 1:
-            for i in range(n):
-                psi[i] -= _log_others(work.eta, k, i)
+        likelihood.subtract_rivals(work.eta, k)
         for i in range(n):
-            b, tilt = terms.trials[i] + r * terms.weights[i], psi[i] + terms.offset[i] - log_r
+            b, tilt = likelihood.trials[i] + r * likelihood.weights[i], psi[i] + likelihood.offset[i] - log_r
             omega[i] = draw_polyagamma(stream, b, tilt)
             slope[i] = events[i] - 0.5 * b - omega[i] * tilt
         if kept.size:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from polyaglm.algebra import sparse
+from polyaglm.algebra.cubature import FEW_OUTPUTS
 from polyaglm.algebra.problem import Block, Problem
-from polyaglm.inference import sites
+from polyaglm.inference import hyper, sites
 from polyaglm.inference.bound import Point, evaluate
 from polyaglm.inference.check import (
     ROUGH,
     by_bound,
     by_importance,
-    dispersion_sd,
     importance_can_tell,
     is_projected,
     uncertain,
@@ -26,7 +26,11 @@ from polyaglm.inference.variational import Optimum, optimise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import notice
 
-WARMUP = 250
+WARMUP = 250  # iterations; the reference does the work of a mass matrix, so only two numbers are tuned
+QUICK_PASS = 2e7  # rows × coefficients², under which passes are cheap enough to converge tightly
+TIGHT, LOOSE, ROUGH_START = 1e-6, 0.02, 0.1  # tolerances, in sds
+SETTLED = 0.05  # sds that an update may still move a Gaussian that is to be checked
+SHORT_RUN = 1e8  # nanoseconds that each chain of a correction aims to take
 # With many classes importance sampling passes up to a skew of about 3. Far above that it only delays the sampler.
 HOPELESS = 10.0
 LONG_CHECK = 2e7  # rows × outputs² from which the check of many classes takes seconds
@@ -34,18 +38,21 @@ LONG_CHECK = 2e7  # rows × outputs² from which the check of many classes takes
 
 def _start(problem: Problem, point: Point) -> Start:
     state, design = point.state, problem.design
-    sums = point.factor._replace(schur=state.gram + design.precision)
-    if design.layout is not None and problem.grouped:
+    sums = point.factor._replace(schur=state.gram)
+    if design.layout is not None and problem.prior_moves:
         lower, cross = sparse.gram(design.layout, design.values, state.weights[: problem.rows], design.columns)
         sums = sums._replace(lower=lower, cross=cross)
     reference = Reference(state.mean, point.sums.gradient, state.weights, sums, state.mean, point.factor)
-    return Start(reference, point.sd[: problem.size], state.theta[0], np.exp(state.theta[1]))
+    sd = point.sd[: problem.size].copy()
+    for penalty in problem.penalties:
+        sd[penalty["first"] : penalty["first"] + penalty["levels"]] = np.inf
+    return Start(reference, sd, state.theta[0], np.exp(state.theta[1]))
 
 
 def rough_start(problem: Problem) -> Start:
     """A Gaussian near the posterior. The sampler is exact whatever it is, so many classes take a cheap bound."""
-    site = sites.tilted if problem.outputs > sites.FEW_OUTPUTS else sites.gaussian
-    return _start(problem, optimise(problem, site, tolerance=0.1, most=40, what="finding a start").point)
+    site = sites.rough if problem.outputs > FEW_OUTPUTS else sites.gaussian
+    return _start(problem, optimise(problem, site, tolerance=ROUGH_START, most=40, what="finding a start").point)
 
 
 def _count_uncertain(covariance: Floats, block: Block) -> tuple[int]:
@@ -73,16 +80,16 @@ def calibrated(
 
     Many classes take the tilted bound in place of cubature, except with inducing points, where nothing would check it.
     """
-    many = problem.outputs > sites.FEW_OUTPUTS and problem.extra is None
-    site = sites.tilted if many else sites.gaussian
-    quick = problem.rows * problem.size**2 < 2e7 and problem.design.layout is None
-    optimum = optimise(problem, site, None, tolerance or (1e-6 if quick else 0.02), most or 100)
+    many = problem.outputs > FEW_OUTPUTS and problem.extra is None
+    site = sites.rough if many else sites.gaussian
+    quick = problem.rows * problem.size**2 < QUICK_PASS and problem.design.layout is None and not problem.prior_moves
+    optimum = optimise(problem, site, None, tolerance or (TIGHT if quick else LOOSE), most or 100)
     point, whole = optimum.point, problem
     verdict = _by_bound_for_classes(problem, point) if many else by_bound(problem, point)
-    settled, hopeless = point.change < 0.05, many and verdict["skew"] > HOPELESS
+    settled, hopeless = point.change < SETTLED, many and verdict["skew"] > HOPELESS
     if settled and is_projected(problem):
         return optimum, verdict, None
-    if settled and not verdict["passed"] and problem.design.layout is None:
+    if settled and not verdict["passed"] and problem.design.layout is None and not problem.prior_moves:
         problem = focused(problem, point, verdict.get("uncertain_rows", 0))
         if not hopeless and importance_can_tell(problem, point, verdict["skew"]):
             verdict = by_importance(problem, point, rng)
@@ -93,13 +100,13 @@ def calibrated(
         return optimum, verdict, _short_run(problem.in_memory(), _start(problem, point), rng)
     problem = problem.merged()
     chains = _short_run(problem, rough_start(problem), rng)
-    theta = chains.theta + dispersion_sd(whole, point) * rng.standard_normal(chains.theta.shape)
+    theta = chains.theta + hyper.own_sd(whole, point.state.theta) * rng.standard_normal(chains.theta.shape)
     return optimum, verdict | {"rows_sampled": problem.rows}, replace(chains, theta=theta)
 
 
 def _short_run(problem: Problem, start: Start, rng: np.random.Generator) -> Chains:
     gradient, sweep = costs(problem)
-    affordable = 1e8 / (4 * gradient + (sweep if problem.grouped else 0))  # iterations of each chain
+    affordable = SHORT_RUN / (4 * gradient + (sweep if problem.prior_moves else 0))  # iterations of each chain
     draws = int(np.clip(affordable, 500 if affordable > 20 else 400 if affordable > 5 else 250, 2500))
     thin = int(np.clip(affordable / 2500, 1, 4))
     return run_chains(problem, start, draws, min(WARMUP, draws // 3), 4, rng, thin=thin)
@@ -107,7 +114,5 @@ def _short_run(problem: Problem, start: Start, rng: np.random.Generator) -> Chai
 
 def with_linear_response(problem: Problem, point: Point) -> Point:
     """CAVI's mean, with the covariance that says how that mean answers a tilt of the posterior."""
-    if problem.outputs > 1:
-        raise ValueError("linear_response is not offered for the multinomial family. The default method is calibrated.")
     target = evaluate(problem, sites.linear_response, point.state).target
     return evaluate(problem, sites.cavi, point.state._replace(gram=target.gram, weights=target.weights))

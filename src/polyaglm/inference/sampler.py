@@ -5,21 +5,30 @@ Tuning uses counts and the draws themselves, never the clock, so a seed fixes th
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyaglm.algebra.gaussian import backward
 from polyaglm.algebra.problem import Problem
 from polyaglm.distribution.stream import new_stream
-from polyaglm.inference.chain import TURN, Chain, Plan
-from polyaglm.inference.hamiltonian import Reference
+from polyaglm.inference.chain import Chain, Plan, Progress, Store
+from polyaglm.inference.hamiltonian import TURN, Reference, Trajectory
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import progress
 from polyaglm.runtime.threads import spans, thread_map
 
-ACCEPTANCE = 0.9
-MOST_STEPS = 200.0
+ACCEPTANCE = 0.9  # aimed at; high, because a move takes so few steps that a rejection wastes more than a step saves
+MOST_STEPS = 200.0  # of a move, beyond which the reference is too poor for more to help
+MOST_FORCE = 10.0  # in the reference's sds, where the likelihood's curvature has no bound
+ADAPTATION = 0.05  # the share by which a slice's width moves in each iteration of warm-up
+WINDOWS = (0.05, 0.1, 0.18, 0.3, 0.6, 1)  # shares of warm-up after which the move is retuned
+SPARE_WINDOWS = (0.1, 0.18, 0.6)  # which an easy posterior does without
+SWEEP_SHARE = 1 / 20  # of the time; sweeps only rescue a chain from where the move is slow
+SLICE_GRADIENTS = 8  # what the slice moves of one entry of θ cost, in gradients
+MOST_THINNING, THINNING_BUDGET = 8, 2e6  # iterations for a draw, and the nanoseconds that they may take
+CALL_BUDGET = 2e8  # nanoseconds in compiled code at a time, so that Ctrl-C is seen
+THREAD_BUDGET = 1e6  # nanoseconds under which threads cost more than they save
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Start:
     """What the self-tuning sampler takes from an approximation."""
 
     reference: Reference
-    sd: Floats  # of the dense coefficients
+    sd: Floats  # of the dense coefficients; infinite for those whose prior moves, which says nothing of the turn
     theta: Floats
     theta_sd: Floats
 
@@ -45,7 +54,9 @@ def costs(problem: Problem) -> tuple[float, float]:
     design, n, k = problem.design, problem.rows, problem.outputs
     p, entries = len(design.columns), len(design.values)
     gradient = 400 + n * k * (2.5 + 0.25 * p) + 0.6 * problem.size**2 + 3 * entries
-    draw = 10 if not problem.counts and problem.terms.trials[:1000].max() == 1 else 200
+    if not problem.likelihood.has_polya_gamma:
+        return gradient, 0.0
+    draw = 10 if not problem.has_own and problem.likelihood.trials[:1000].max() == 1 else 200
     sweep = 800 + k * (n * (draw + 25 * (k - 1) + 0.06 * p * p) + 0.06 * p**3) + entries * (4 + p)
     return gradient, sweep + (0 if design.iterative is None else 40 * gradient)
 
@@ -66,23 +77,70 @@ def _new_chain(problem: Problem, start: Start | None, rng: np.random.Generator) 
     return Chain(problem, new_stream(rng), x, start.theta + theta * np.minimum(start.theta_sd, 0.5), start.reference)
 
 
-def _retune(plan: Plan, accepted: float, xs: Floats, start: Start) -> Plan:
+def _retune(trajectory: Trajectory, accepted: float, xs: Floats, start: Start) -> Trajectory:
     """The energy error falls as the square of the step. A posterior wider than the reference needs a longer turn."""
-    step = plan.turn / plan.steps / np.clip(math.sqrt((1 - accepted) / (1 - ACCEPTANCE)), 0.5, 2.5)
-    turn, count = plan.turn, xs.shape[0] * xs.shape[1]
+    step = trajectory.turn / trajectory.steps / np.clip(math.sqrt((1 - accepted) / (1 - ACCEPTANCE)), 0.5, 2.5)
+    turn, count = trajectory.turn, xs.shape[0] * xs.shape[1]
     if count >= 100 and accepted > 0.5 and len(start.sd):
         widest = (xs.reshape(count, -1).std(axis=0) / start.sd).max() - 2 / math.sqrt(count)
         turn = float(np.clip(math.pi / 2 * widest, TURN, 2 * math.pi))
-    return plan._replace(steps=float(np.clip(turn / step, 1, MOST_STEPS)), turn=turn)
+    return trajectory._replace(steps=float(np.clip(turn / step, 1, MOST_STEPS)), turn=turn)
 
 
 def _thinning(thetas: Floats, cost: float) -> int:
-    """Iterations for each draw, so that group sds keep a correlation of about ½ at most, while that is cheap."""
+    """Iterations for each draw, so that sds keep a correlation of about ½ at most, while that is cheap."""
     if thetas.shape[1] < 20:
         return 1
     jumps = (np.diff(thetas, axis=1) ** 2).mean(axis=(0, 1)) + 1e-12
     slowest = (thetas.var(axis=(0, 1)) / jumps).max()  # 1 / (2 (1 − correlation))
-    return int(np.clip(round(slowest), 1, min(8, 1 + 2e6 // cost)))
+    return int(np.clip(round(slowest), 1, min(MOST_THINNING, 1 + THINNING_BUDGET // cost)))
+
+
+class Run(NamedTuple):
+    """Some iterations of every chain."""
+
+    draws: Store  # each (chain, draw, ·)
+    acceptance: float
+    divergences: int
+
+
+def _run(chains: list[Chain], plan: Plan, count: int, widths: tuple[int, int], bar: Any) -> Run:
+    """`count` draws of each chain, of which `widths` say how much of x and of ω is kept."""
+    problem, steps, scales = chains[0].problem, plan.trajectory.steps, len(chains[0].theta)
+    gradient, sweep = costs(problem)
+    if steps and problem.design.iterative is None:
+        plan = plan._replace(
+            every=int(np.clip(sweep / SWEEP_SHARE / ((steps + SLICE_GRADIENTS * scales) * gradient), 2, 100))
+        )
+    out = Store(*(np.empty((len(chains), count, width)) for width in (widths[0], scales, widths[1])))
+    cost = (sweep / plan.every + (steps + SLICE_GRADIENTS * scales) * gradient) * plan.thin
+    threads, accepted, divergences = problem.threads if cost * count > THREAD_BUDGET else 1, 0.0, 0
+    for span in spans(count, int(CALL_BUDGET / cost)):
+
+        def one(c: int, span: slice = span) -> Progress:
+            return chains[c].advance(plan, Store(*(each[c, span] for each in out)))
+
+        for each in thread_map(one, range(len(chains)), threads):
+            accepted, divergences = accepted + each.accepted, divergences + each.divergences
+        bar.update(span.stop - span.start)
+    return Run(out, accepted / max(len(chains) * count * plan.thin, 1), divergences)
+
+
+def _warm_up(chains: list[Chain], start: Start | None, warmup: int, thin: int, bar: Any) -> Plan:
+    problem = chains[0].problem
+    most_force = math.inf if problem.likelihood.has_polya_gamma else MOST_FORCE
+    plan, done, accepted = Plan(Trajectory(0.0 if start is None else 2.0, TURN, most_force), rate=ADAPTATION), 0, 0.0
+    for share in WINDOWS:
+        if share in SPARE_WINDOWS and (start is None or (accepted > 0.8 and plan.trajectory.steps < 4)):
+            continue
+        count, done = round(share * warmup) - done, round(share * warmup)
+        draws, accepted, _ = _run(chains, plan, count, (problem.size, 0), bar)
+        if start is not None and count:
+            plan = plan._replace(trajectory=_retune(plan.trajectory, accepted, draws.x, start))
+    if start is not None and problem.prior_moves:
+        gradient, sweep = costs(problem)
+        thin = max(thin, _thinning(draws.theta, sweep + plan.trajectory.steps * gradient))
+    return plan._replace(rate=0.0, thin=thin)
 
 
 def run_chains(
@@ -95,44 +153,11 @@ def run_chains(
     keep_omega: bool = False,
     thin: int = 1,
 ) -> Chains:
-    """Plain Gibbs if `start` is None; otherwise sweeps and Hamiltonian moves, tuned in warm-up."""
+    """Plain Gibbs if `start` is None; otherwise Hamiltonian moves tuned in warm-up, and any sweeps between them."""
     running = [_new_chain(problem, start, rng) for _ in range(chains)]
-    gradient, sweep = costs(problem)
-    bar = progress("sampling", warmup + draws, "iterations")
-
-    def advance(plan: Plan, count: int, size: int, kept: int) -> tuple[Floats, Floats, Floats, float]:
-        """`count` iterations of every chain, in calls short enough for Ctrl-C to be seen."""
-        if start is not None and problem.design.iterative is None:  # sweeps then take about a twentieth of the time
-            plan = plan._replace(
-                every=int(np.clip(20 * sweep / ((plan.steps + 8 * len(start.theta)) * gradient), 2, 100))
-            )
-        out = [np.empty((chains, count, width)) for width in (size, len(running[0].theta), kept)]
-        cost = sweep / plan.every + (plan.steps + 5 * len(running[0].theta)) * gradient
-        accepted, cost = 0.0, cost * plan.thin
-        for span in spans(count, int(2e8 / cost)):
-
-            def one(c: int, span: slice = span) -> float:
-                return running[c].advance(plan, *(each[c, span] for each in out))
-
-            threads = problem.threads if cost * count > 1e6 else 1
-            accepted += sum(thread_map(one, range(chains), threads))
-            bar.update(span.stop - span.start)
-        return out[0], out[1], out[2], accepted / max(chains * count, 1)
-
-    with bar:
-        plan = Plan(steps=0.0 if start is None else 2.0, rate=0.05)
-        done, accepted = 0, 0.0
-        for share in (0.05, 0.1, 0.18, 0.3, 0.6, 1):
-            if share in (0.1, 0.18, 0.6) and (start is None or (accepted > 0.8 and plan.steps < 4)):
-                continue  # an easy posterior needs fewer windows
-            count, done = round(share * warmup) - done, round(share * warmup)
-            xs, thetas, _, accepted = advance(plan, count, problem.size, 0)
-            if start is not None and count:
-                plan = _retune(plan, accepted, xs, start)
-        if start is not None and problem.grouped:
-            thin = max(thin, _thinning(thetas, sweep + plan.steps * gradient))
-        plan = plan._replace(rate=0.0, thin=thin)
-        kept = problem.terms.events.size if keep_omega else 0
-        xs, thetas, omegas, accepted = advance(plan, draws, len(problem.design.mean), kept)
-    tuned = {} if start is None else {"steps": plan.steps, "turn": plan.turn, "thin": plan.thin, "acceptance": accepted}
-    return Chains(xs, thetas, omegas, {"warmup": warmup, **tuned})
+    with progress("sampling", warmup + draws, "iterations") as bar:
+        plan = _warm_up(running, start, warmup, thin, bar)
+        run = _run(running, plan, draws, (len(problem.design.mean), problem.likelihood.events.size * keep_omega), bar)
+    tuned = {"steps": plan.trajectory.steps, "turn": plan.trajectory.turn, "thin": plan.thin}
+    tuned |= {"acceptance": run.acceptance, "divergences": run.divergences}
+    return Chains(*run.draws, {"warmup": warmup} | ({} if start is None else tuned))

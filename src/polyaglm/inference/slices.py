@@ -1,168 +1,247 @@
-"""Slice updates of group sds, correlations and the dispersion, with ω integrated out.
+"""Slice updates of θ, with ω integrated out.
 
-Each parameter of a group term moves twice. The centred move holds the effects u fixed, and is quick when the data
+Each parameter of a random term moves twice. The centred move holds the effects u fixed, and is quick when the data
 pin them down. The non-centred move holds L⁻¹u fixed, where L Lᵀ = Σ, and is quick when they do not. It reads
 every row several times, so it is made seldom where warm-up finds its slices much the narrower.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyaglm.algebra.dense import assign
+from polyaglm.algebra.dense import assign, multiply
 from polyaglm.algebra.design import Design, predict
-from polyaglm.algebra.likelihood import Terms, log_likelihood, log_rising
+from polyaglm.algebra.likelihood import Frequencies, Likelihood
 from polyaglm.algebra.scales import (
     Scales,
-    dispersion,
+    log_covariance_prior,
     log_effects,
-    log_group_prior,
     log_positive,
     roots,
+    set_penalty,
     set_prior_rows,
 )
 from polyaglm.algebra.sparse import Sparse
 from polyaglm.distribution.stream import Stream, uniform
 from polyaglm.inference.work import Work
-from polyaglm.runtime.jit import Floats, Indices, jit
+from polyaglm.runtime.jit import Floats, jit
+
+CENTRED, NON_CENTRED = 0, 1  # the rows of `Slicer.widths`
+FIRST_WIDTH = 3.0  # on the log scale: wider than most posteriors, which costs only a few more shrinkages
+JUMPS_IN_A_WIDTH, WIDEST = 9.0, 12.0  # a slice is about three jumps wide, and a bracket of three slices covers it
+NARROWEST = 1e-12  # a bracket that has shrunk to rounding is accepted
+LEAST_CHANCE = 0.1  # of a non-centred move, so that its width keeps being measured
+ROWS_A_ROUND = 1000  # the centred move reads no rows, so it is repeated as often as a pass over them would cost
+
+
+class Slicer(NamedTuple):
+    """What the slice updates share."""
+
+    stream: Stream
+    theta: Floats
+    widths: Floats  # (2, len θ)
+    rate: float  # the share by which a width moves towards its best; 0 after warm-up
+
+
+class Slice(NamedTuple):
+    """A bracket under a level of the log density (Neal, 2003), which is not stepped out."""
+
+    start: float
+    level: float
+    low: float
+    high: float
 
 
 @jit(inner=True)
-def _open(stream: Stream, start: float, value: float, width: float) -> tuple[float, float, float, float]:
-    """A slice under `value` (Neal, 2003), without stepping out: its level, its ends and a first point to try."""
-    low = start - width * uniform(stream)
-    return value + math.log(uniform(stream)), low, low + width, low + width * uniform(stream)
+def _open(slicer: Slicer, form: int, j: int, value: float) -> Slice:
+    """A slice under `value` for θⱼ, which is set to a first point to try."""
+    start, width = slicer.theta[j], slicer.widths[form, j]
+    low = start - width * uniform(slicer.stream)
+    level = value + math.log(uniform(slicer.stream))
+    slicer.theta[j] = low + width * uniform(slicer.stream)
+    return Slice(start, level, low, low + width)
 
 
 @jit(inner=True)
-def _shrink(stream: Stream, start: float, low: float, high: float, tried: float) -> tuple[float, float, float]:
-    low, high = (tried, high) if tried < start else (low, tried)
-    return low, high, low + (high - low) * uniform(stream)
+def _judge(slicer: Slicer, form: int, j: int, bracket: Slice, value: float) -> tuple[bool, Slice]:
+    """Accept θⱼ, whose log density is `value`, and tune its width; or shrink the bracket and set it to a new point."""
+    tried = slicer.theta[j]
+    if value > bracket.level or bracket.high - bracket.low < NARROWEST:
+        best = min(JUMPS_IN_A_WIDTH * abs(tried - bracket.start), WIDEST)
+        slicer.widths[form, j] += slicer.rate * (best - slicer.widths[form, j])
+        return True, bracket
+    low, high = (tried, bracket.high) if tried < bracket.start else (bracket.low, tried)
+    slicer.theta[j] = low + (high - low) * uniform(slicer.stream)
+    return False, Slice(bracket.start, bracket.level, low, high)
 
 
 @jit(inner=True)
-def _tune(width: float, jump: float, rate: float) -> float:
-    return width + rate * (min(9.0 * abs(jump), 12.0) - width)
+def _is_due(widths: Floats, j: int, draw: float) -> bool:
+    """Whether θⱼ makes its non-centred move, given this iteration's uniform `draw`."""
+    return draw < max(4.0 * (widths[NON_CENTRED, j] / widths[CENTRED, j]) ** 2, LEAST_CHANCE)
 
 
-@jit(inner=True, inline=True)
-def _due(widths: Floats, place: int, luck: float) -> bool:
-    """Whether a parameter makes its non-centred move, given this iteration's uniform draw."""
-    return luck < max(4.0 * (widths[1, place] / widths[0, place]) ** 2, 0.1)
-
-
-@jit(inner=True, inline=True)
-def _rescale(z: Sparse, values: Floats, group: Indices, change: Floats, u: Floats, du: Floats, work: Work) -> None:
-    """du = change · u for each level of a term, and work.omega[:n] = η + Z du."""
-    k, first, slot, eta = group[0], group[2], group[4], work.eta[0]
-    for at in range(first, first + k * group[1], k):
-        for a in range(k):
-            du[at + a] = 0.0
-            for b in range(a + 1):
-                du[at + a] += change[a, b] * u[at + b]
+@jit(inner=True)
+def _move_centred(slicer: Slicer, scales: Scales, component: Any, u: Floats, rows: int, matrices: Floats) -> None:
+    """Update a component's θ given its effects u. `matrices` (3, k, k) is scratch."""
+    k, levels, first, place = component["width"], component["levels"], component["first"], component["place"]
+    theta, priors, scatter, count = slicer.theta[place:], scales.priors[place:], matrices[2], k * (k + 1) // 2
     for a in range(k):
-        source, place = work.omega if a else eta, np.uint32(slot + a)
+        for b in range(k):
+            scatter[a, b] = 0.0
+            for at in range(first, first + k * levels, k):
+                scatter[a, b] += u[at + a] * u[at + b]
+    value = log_covariance_prior(theta, priors, k, matrices) + log_effects(matrices[1], scatter, k, levels)
+    for turn in range(count * min(1 + rows // ROWS_A_ROUND, 2 * k * k)):
+        j, form = place + turn % count, np.int64(CENTRED)
+        if scales.free[j]:
+            bracket, done = _open(slicer, form, j, value), False
+            while not done:
+                value = log_covariance_prior(theta, priors, k, matrices) + log_effects(matrices[1], scatter, k, levels)
+                done, bracket = _judge(slicer, form, j, bracket, value)
+
+
+@jit(inner=True)
+def _effects_change(group: Any, new_root: Floats, old_inverse: Floats, u: Floats, du: Floats) -> None:
+    """du = (L_new L_old⁻¹ − I) u for each level of a group term."""
+    k, first = group["width"], group["first"]
+    for a in range(k):
+        for at in range(first, first + k * group["levels"], k):
+            du[at + a] = -u[at + a]
+        for b in range(a + 1):
+            entry = 0.0
+            for m in range(b, a + 1):
+                entry += new_root[a, m] * old_inverse[m, b]
+            for at in range(first, first + k * group["levels"], k):
+                du[at + a] += entry * u[at + b]
+
+
+@jit(inner=True)
+def _add_effects(z: Sparse, values: Floats, group: Any, du: Floats, eta: Floats, out: Floats) -> None:
+    """out = η + Z du, over a group term's entries of Z."""
+    for a in range(group["width"]):
+        source, slot = out if a else eta, np.uint32(group["slot"] + a)
         for i in range(eta.size):
-            e = z.start[i] + place
-            work.omega[i] = source[i] + values[e] * du[z.column[e]]
+            entry = z.start[i] + slot
+            out[i] = source[i] + values[entry] * du[z.column[entry]]
+
+
+@jit(inner=True, inline=True)
+def _total(likelihood: Likelihood, own: Floats, eta: Floats, work: Work) -> float:
+    """The log-likelihood at η (K, n), in the blocks that several outputs need."""
+    n, size, value = eta.shape[1], work.rows.shape[1], 0.0
+    for lo in range(0, n, size):
+        value += likelihood.total(own, lo, min(lo + size, n), eta, work.slope, work.rows, n > 0)
+    return value
 
 
 @jit(inner=True, inline=True, allocates=True)
-def _update_groups(
+def _move_groups(
     z: Sparse | None,
-    stream: Stream,
-    terms: Terms,
+    slicer: Slicer,
+    likelihood: Likelihood,
     design: Design,
     scales: Scales,
-    u: Floats,
-    theta: Floats,
-    widths: Floats,
-    rate: float,
-    luck: float,
+    x: Floats,
+    draw: float,
     fit: float,
     work: Work,
 ) -> float:
-    """Takes and returns `fit`, the log-likelihood at work.eta."""
+    """Both moves of each group term. It takes and returns `fit`, the log-likelihood at work.eta."""
     if z is not None:
-        n, r, du = terms.trials.size, dispersion(scales, theta), work.scratch
-        moved = work.omega[:n].reshape(1, n)
+        u, du, own, form = x[len(design.precision) :], work.scratch, slicer.theta[scales.own :], np.int64(NON_CENTRED)
         for g in range(len(scales.groups)):
             group = scales.groups[g]
-            k, levels, first, place = group[0], group[1], group[2], group[3]
-            own, priors = theta[place:], scales.priors[place:]
-            old, new, matrix = np.empty((2, k, k)), np.empty((2, k, k)), np.empty((k, k))
-            for form in range(2):  # centred, then non-centred
-                count, rounds = k * (k + 1) // 2, 1 if form else min(1 + n // 1000, 2 * k * k)
-                for a in range(k):
-                    for b in range(k):
-                        matrix[a, b] = 0.0  # the scatter of u; later, what a move does to u
-                        for at in range(first, first + k * levels * (1 - form), k):
-                            matrix[a, b] += u[at + a] * u[at + b]
-                for turn in range(count * rounds):
-                    j = turn % count
-                    if not scales.free[place + j] or (form and not _due(widths, place + j, luck)):
-                        continue
-                    start, value = own[j], log_group_prior(own, priors, k, old)
-                    value += fit if form else log_effects(old[1], matrix, k, levels)
-                    level, low, high, own[j] = _open(stream, start, value, widths[form, place + j])
-                    while True:
-                        value = log_group_prior(own, priors, k, new)
-                        if form:
-                            for a in range(k):
-                                for b in range(a + 1):
-                                    matrix[a, b] = -1.0 if a == b else 0.0
-                                    for m in range(b, a + 1):
-                                        matrix[a, b] += new[0, a, m] * old[1, m, b]
-                            _rescale(z, design.values, group, matrix, u, du, work)
-                            fit = log_likelihood(terms, r, np.int64(0), n, moved, work.slope, work.rows, form > 0)
-                        value += fit if form else log_effects(new[1], matrix, k, levels)
-                        if value > level or high - low < 1e-12:
-                            break
-                        low, high, own[j] = _shrink(stream, start, low, high, own[j])
-                    widths[form, place + j] = _tune(widths[form, place + j], own[j] - start, rate)
-                    if form:
-                        assign(work.eta[0], work.omega)
-                        for at in range(first, first + k * levels):
-                            u[at] += du[at]
-            roots(own, k, new)
-            set_prior_rows(z, design.values, group, new[1])
+            k, first, place = group["width"], group["first"], group["place"]
+            theta, priors = slicer.theta[place:], scales.priors[place:]
+            old, new = np.empty((3, k, k)), np.empty((3, k, k))
+            _move_centred(slicer, scales, group, u, likelihood.trials.size, old)
+            for j in range(place, place + k * (k + 1) // 2):
+                if scales.free[j] and _is_due(slicer.widths, j, draw):
+                    bracket, done = _open(slicer, form, j, log_covariance_prior(theta, priors, k, old) + fit), False
+                    while not done:
+                        value = log_covariance_prior(theta, priors, k, new)
+                        _effects_change(group, new[0], old[1], u, du)
+                        _add_effects(z, design.values, group, du, work.eta[0], work.moved[0])
+                        fit = _total(likelihood, own, work.moved, work)
+                        done, bracket = _judge(slicer, form, j, bracket, value + fit)
+                    assign(work.eta[0], work.moved[0])
+                    for at in range(first, first + k * group["levels"]):
+                        u[at] += du[at]
+            roots(theta, k, new)
+            set_prior_rows(z, design.values, first, group["levels"], new[1])
+    return fit
+
+
+@jit(inner=True, inline=True, allocates=True)
+def _move_penalties(
+    penalties: Any,
+    slicer: Slicer,
+    likelihood: Likelihood,
+    design: Design,
+    scales: Scales,
+    x: Floats,
+    draw: float,
+    fit: float,
+    work: Work,
+) -> float:
+    """Both moves of each penalty's sd. The non-centred one stretches the term's part of the predictor."""
+    if penalties is not None:
+        (p, n), own, form = design.columns.shape, slicer.theta[scales.own :], np.int64(NON_CENTRED)
+        for g in range(len(penalties)):
+            first, levels, j = penalties[g]["first"], penalties[g]["levels"], penalties[g]["place"]
+            _move_centred(slicer, scales, penalties[g], x, n, np.empty((3, 1, 1)))
+            if scales.free[j] and _is_due(slicer.widths, j, draw):
+                eta, part, stretch = work.eta[first // p], work.moved[0], 1.0
+                multiply(design.columns[first % p : first % p + levels], np.int64(0), n, x[first:], part)
+                bracket, done = _open(slicer, form, j, log_positive(scales.priors, j, slicer.theta[j]) + fit), False
+                while not done:
+                    last, stretch = stretch, math.exp(slicer.theta[j] - bracket.start)
+                    for i in range(n):
+                        eta[i] += (stretch - last) * part[i]
+                    fit = _total(likelihood, own, work.eta, work)
+                    value = log_positive(scales.priors, j, slicer.theta[j]) + fit
+                    done, bracket = _judge(slicer, form, j, bracket, value)
+                for at in range(first, first + levels):
+                    x[at] *= stretch
+            set_penalty(design.precision, scales.base, first, levels, math.exp(-2.0 * slicer.theta[j]))
     return fit
 
 
 @jit(inner=True, inline=True)
-def _log_dispersion(scales: Scales, t: float) -> float:
-    return log_positive(scales.priors[-1], t) + log_rising(scales.counts, scales.frequencies, math.exp(t))
+def _move_own(
+    frequencies: Frequencies | None, slicer: Slicer, likelihood: Likelihood, scales: Scales, fit: float, work: Work
+) -> None:
+    """Update each of the family's own parameters, given the log-likelihood `fit` at work.eta."""
+    if frequencies is not None:
+        own, form = slicer.theta[scales.own :], np.int64(CENTRED)
+        for j in range(scales.own, slicer.theta.size):
+            if scales.free[j]:
+                value = fit + likelihood.log_normaliser(own, frequencies)
+                bracket, done = _open(slicer, form, j, value + log_positive(scales.priors, j, slicer.theta[j])), False
+                while not done:
+                    fit = _total(likelihood, own, work.eta, work)
+                    value = fit + likelihood.log_normaliser(own, frequencies)
+                    value += log_positive(scales.priors, j, slicer.theta[j])
+                    done, bracket = _judge(slicer, form, j, bracket, value)
 
 
 @jit(inner=True, inline=True)
 def update_scales(
-    scales: Scales | None,
-    stream: Stream,
-    terms: Terms,
-    design: Design,
-    x: Floats,
-    theta: Floats,
-    widths: Floats,
-    rate: float,
-    work: Work,
+    scales: Scales | None, slicer: Slicer, likelihood: Likelihood, design: Design, x: Floats, work: Work
 ) -> None:
-    """Update θ, and with it the group effects in x. `widths` (2, len θ) move towards their best by the share `rate`."""
+    """Update θ, and with it the random terms' effects in x and their prior in the design."""
     if scales is not None:
-        n, zero, luck, fit = terms.trials.size, np.int64(0), uniform(stream), math.nan
-        valued = scales.counts.size > 0 and scales.free[-1]  # whether any move will read the rows
-        for j in range(theta.size):
-            valued = valued or (scales.free[j] and _due(widths, j, luck))
-        if valued:  # passed on in place of True, a literal that would compile the likelihood again
-            predict(design, zero, zero, n, x, work.eta[0])
-            fit = log_likelihood(terms, dispersion(scales, theta), zero, n, work.eta, work.slope, work.rows, valued)
-        u, luck = x[len(design.precision) :], luck if valued else math.inf  # widths still move in warm-up
-        fit = _update_groups(design.layout, stream, terms, design, scales, u, theta, widths, rate, luck, fit, work)
-        if scales.counts.size and scales.free[-1]:
-            start = theta[-1]
-            level, low, high, t = _open(stream, start, fit + _log_dispersion(scales, start), widths[0, -1])
-            while high - low > 1e-12:
-                fit = log_likelihood(terms, math.exp(t), zero, n, work.eta, work.slope, work.rows, valued)
-                if fit + _log_dispersion(scales, t) > level:
-                    break
-                low, high, t = _shrink(stream, start, low, high, t)
-            theta[-1], widths[0, -1] = t, _tune(widths[0, -1], t - start, rate)
+        draw, reads_rows, fit = uniform(slicer.stream), False, 0.0
+        for j in range(slicer.theta.size):
+            reads_rows = reads_rows or (scales.free[j] and (j >= scales.own or _is_due(slicer.widths, j, draw)))
+        if reads_rows:
+            for k in range(len(work.eta)):
+                predict(design, k, np.int64(0), likelihood.trials.size, x, work.eta[k])
+            fit = _total(likelihood, slicer.theta[scales.own :], work.eta, work)
+        else:
+            draw = math.inf  # no move becomes due as the widths adapt
+        fit = _move_groups(design.layout, slicer, likelihood, design, scales, x, draw, fit, work)
+        fit = _move_penalties(scales.penalties, slicer, likelihood, design, scales, x, draw, fit, work)
+        _move_own(scales.frequencies, slicer, likelihood, scales, fit, work)

@@ -44,12 +44,12 @@ def stochastic(
     n, design = problem.rows, problem.design
     batches = max(1, n // (batch_size or max(100, 3 * problem.size, n // 100)))
     first = problem if batches == 1 else problem.subsample(n // batches)
-    state = first_state(first, sites.first_guess if problem.counts else sites.first_cavi)
+    state = first_state(first, sites.first_cavi)
     anchor: Point | None = None
     trace: list[float] = []
     passes, adaptive = 0.0, AdaptiveStep()
     while True:
-        nodes = hyper.dispersion_nodes(problem.scales, state.theta)
+        nodes = hyper.own_nodes(problem, state.theta)
         inverse = invert(factor_of(design, state.gram, state.weights))
         for rows in np.array_split(rng.permutation(n), batches) if batches > 1 else []:
             block, scale = problem.block.take(np.sort(rows)), n / len(rows)

@@ -37,17 +37,16 @@ def first_state(problem: Problem, sites: Sites) -> State:
 
 def _gradient(mean: Floats, block: Block) -> tuple[Floats]:
     """Of the log-likelihood."""
-    eta = mean.reshape(len(block.terms.events), -1) @ block.columns
-    slope, n = np.empty_like(eta), eta.shape[1]
-    log_likelihood(block.terms, 0.0, 0, n, eta, slope, np.empty((2, n)), False)
+    eta = mean.reshape(len(block.likelihood.events), -1) @ block.columns
+    slope = log_likelihood(block.likelihood, np.empty(0), eta, valued=False)[1]
     return ((slope @ block.columns.T).ravel(),)
 
 
 def warm_state(problem: Problem, sites: Sites) -> State:
-    """A start for the best `sites`: on many rows, the optimum on a subsample. That would not suit counts, whose
-    constant in r is summed over all rows."""
+    """A start for the best `sites`: on many rows, the optimum on a subsample. That would not suit a family's own
+    parameters, whose normaliser is summed over all rows."""
     rows = max(10_000, 100 * problem.size, min(problem.rows // 40, 10**8 // max(problem.size, 1)))
-    if problem.design.layout is not None or problem.counts or problem.rows < 5 * rows:
+    if problem.design.layout is not None or problem.has_own or problem.rows < 5 * rows:
         return first_state(problem, site_functions.first_guess)
     some = problem.subsample(rows)
     point = optimise(some, sites, tolerance=0.1).point
@@ -85,7 +84,7 @@ def _attempt(problem: Problem, sites: Sites, state: State, old: Point) -> Point 
     if fall <= 1e-14 * (abs(old.elbo) + abs(problem.constant)):
         return new
     # Under quadrature or an inner iteration, the update's fixed point is not quite the computed bound's maximum.
-    inexact = sites in (site_functions.gaussian, site_functions.tilted) or problem.scales is not None
+    inexact = sites in (site_functions.gaussian, site_functions.rough) or problem.scales is not None
     return new if inexact and fall < 1e-3 and new.change < old.change else None
 
 

@@ -17,13 +17,14 @@ SINGULAR = (
 class Work(NamedTuple):
     eta: Floats  # the linear predictor, (K, n)
     slope: Floats  # a gradient in it, (K, n)
+    moved: Floats  # a first output's predictor under a proposed θ, (1, n)
     omega: Floats  # (n + q,), ending in the ones that weigh the prior's rows
     gradient: Floats  # as long as the coefficients
     scratch: Floats  # likewise
-    rows: Floats  # (2, BLOCK), for the softmax
+    rows: Floats  # (2, BLOCK): scratch for `Likelihood.total`
 
 
 def new_work(problem: Problem) -> Work:
-    shape, size = problem.terms.events.shape, len(problem.design.mean)
-    omega = np.ones(problem.rows + size - problem.size)
-    return Work(np.empty(shape), np.empty(shape), omega, np.empty(size), np.empty(size), np.empty((2, BLOCK)))
+    shape, size = problem.likelihood.events.shape, len(problem.design.mean)
+    omega, moved = np.ones(problem.rows + size - problem.size), np.empty((1, problem.rows * problem.prior_moves))
+    return Work(np.empty(shape), np.empty(shape), moved, omega, np.empty(size), np.empty(size), np.empty((2, BLOCK)))
