@@ -1,0 +1,1 @@
+"""A file for each likelihood. docs/architecture.md shows how to add one."""
