@@ -1,4 +1,4 @@
-"""Encoding a matrix that is taken as it is."""
+"""Checking the vectors and matrices that users pass apart from a table."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from scipy import sparse
 
 from polyaglm.data import columns, frames
 from polyaglm.data.columns import LARGEST
-from polyaglm.data.rows import Basis, FixedTerm, GroupTerm, Rows, after_summing
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.limits import MOST_COLUMNS, check_room
 from polyaglm.runtime.threads import spans, thread_map
@@ -27,13 +26,13 @@ def vector(values: Any, name: str, n: int) -> pd.Series:
     return column
 
 
-def _is_floats(X: Any) -> bool:
+def is_floats(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and set(X.dtypes) in ({np.dtype(float)}, {np.dtype("float32")})
 
 
 def as_matrix(X: Any) -> Any:
     """A SciPy sparse matrix, a NumPy array, or a table that is converted unless it holds plain floats."""
-    matrix = X if sparse.issparse(X) or _is_floats(X) else frames.as_table(X) if frames.is_frame(X) else np.asarray(X)
+    matrix = X if sparse.issparse(X) or is_floats(X) else frames.as_table(X) if frames.is_frame(X) else np.asarray(X)
     if matrix.ndim != 2:
         raise ValueError(f"X must have two dimensions, not the shape {matrix.shape}. For one column use X[:, None].")
     if matrix.shape[1] > MOST_COLUMNS:
@@ -54,7 +53,7 @@ def labels_of(X: Any) -> list[str] | None:
     return names if names and len(set(names)) == len(names) and all(isinstance(each, str) for each in names) else None
 
 
-def _bad_entry(row: int, column: int, value: float) -> ValueError:
+def bad_entry(row: int, column: int, value: float) -> ValueError:
     kind = "a missing value" if np.isnan(value) else value
     return ValueError(f"X must be finite and below 1e100, but row {row} of column x{column} is {kind}.")
 
@@ -79,7 +78,7 @@ def transposed(matrix: Any) -> Floats:
     n, p = matrix.shape
     check_room(n * p, f"{n:,} rows by {p:,} dense columns", "Pass a sparse matrix or a Dask array.")
     matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-    if _is_floats(matrix):
+    if is_floats(matrix):
         matrix = matrix.to_numpy()
     elif not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind not in "fiub":
         matrix = frames.as_table(pd.DataFrame(matrix).add_prefix("x"))
@@ -92,72 +91,7 @@ def transposed(matrix: Any) -> Floats:
         part.flags.writeable = False  # one compiled version then serves every input
         if not _transpose(part, span.start, out):
             row, column = np.argwhere(~(np.abs(part) < LARGEST))[0]
-            raise _bad_entry(span.start + row, column, part[row, column])
+            raise bad_entry(span.start + row, column, part[row, column])
 
     list(thread_map(copy, spans(n, max(64, 500_000 // max(p, 1)))))
     return out
-
-
-class ArrayEncoder:
-    def __init__(
-        self,
-        width: int,
-        is_sparse: bool,
-        has_offset: bool,
-        labels: list[str] | None = None,
-        dense: list[int] | None = None,
-        ones: list[int] | None = None,
-    ) -> None:
-        """labels: the training table's column names, by which a new table's columns are found.
-        dense: the columns of a sparse matrix that are made dense, so that they can be centred.
-        ones: dummies that add up to 1. The first is replaced by their sum, which serves as the intercept.
-        """
-        self._state = {name: value for name, value in locals().items() if name != "self"}
-        self.width, self.is_sparse, self.has_offset, self.labels, self.ones = width, is_sparse, has_offset, labels, ones
-        self._dense = np.array(dense or [], dtype=int) if is_sparse else np.arange(width)
-        self._sparse = np.setdiff1d(np.arange(width), self._dense) if is_sparse else self._dense[:0]
-        self.names, self.sparse_names = ([f"x{j}" for j in each.tolist()] for each in (self._dense, self._sparse))
-        self.terms: list[FixedTerm] = []
-        self.groups: list[GroupTerm] = []
-        self.basis: Basis | None = None
-        if dense or ones:
-            names = [f"x{j}" for j in range(width)]
-            summed = after_summing(None, names, ones or [0]).matrix()
-            self.basis = Basis.of(names, summed[:, np.r_[self._dense, self._sparse]])
-
-    def state(self) -> dict[str, Any]:
-        return self._state
-
-    def matrix(self, rows: Rows) -> Any:
-        """The user's X again, (n, p)."""
-        working = rows.take(slice(None)).columns.T
-        if rows.sparse is not None:
-            working = sparse.hstack([working, rows.sparse], format="csr")[
-                :, np.argsort(np.r_[self._dense, self._sparse])
-            ]
-        return working if not self.ones else working @ after_summing(None, [""] * self.width, self.ones, -1).matrix()
-
-    def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows:
-        columns.check_alignment("offset", offset, new)
-        by_name = self.labels and labels_of(new) and not (_is_floats(new) and labels_of(new) == self.labels)
-        matrix = as_matrix(frames.as_table(new, self.labels) if by_name else new)
-        n, p = matrix.shape
-        if p != self.width:
-            raise ValueError(f"X has {p} columns, but the model has {self.width}.")
-        if offset is None and self.has_offset:
-            raise ValueError("The model has an offset: pass the new rows' as `offset`, or offset=0.")
-        offsets = np.zeros(n) if offset is None else columns.numbers(vector(offset, "offset", n)).copy()
-        if not self.is_sparse:
-            dense = transposed(matrix)
-            if self.ones:
-                dense[self.ones[0]] = dense[self.ones].sum(axis=0)
-            return Rows(dense, offsets)
-        matrix = sparse.csr_array(matrix, dtype=float, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        for at in np.flatnonzero(~(np.abs(matrix.data) < LARGEST))[:1]:
-            raise _bad_entry(int(np.searchsorted(matrix.indptr, at, "right")) - 1, matrix.indices[at], matrix.data[at])
-        if self.basis is None:
-            return Rows(np.empty((0, n)), offsets, matrix)
-        working, count = matrix @ self.basis.matrix(), len(self._dense)
-        return Rows(transposed(working[:, :count]), offsets, working[:, count:] if count < p else None)

@@ -46,7 +46,7 @@ _R_FUNCTIONS = {
         "ifelse": "where(x > 0, a, b)",
         "c": "a list, as in [20, 30]",
     },
-    **{"pmax": "maximum(x, 0)", "pmin": "minimum(x, 0)"},
+    **{"te": "s(x, by=z)", "pmax": "maximum(x, 0)", "pmin": "minimum(x, 0)"},
 }
 _HINTS: dict[type, str] = {
     ast.BitXor: "A power is **.",
@@ -236,6 +236,12 @@ class Expression:
         if np.ndim(value) == 2:
             return {j + 1: column for j, column in enumerate(np.asarray(value).T)}
         return pd.Series(np.broadcast_to(value, len(table)), table.index, name=self.name)
+
+    def constant(self) -> float:
+        """The value of an expression without variables, such as 2 * np.pi."""
+        if self.variables:
+            raise ValueError(f"A number is needed, not {self.name}.")
+        return float(self._number(self._root, pd.DataFrame()))
 
     def column(self, table: pd.DataFrame) -> pd.Series:
         if isinstance(value := self(table), dict):

@@ -5,6 +5,7 @@ the spelling that was probably meant.
 """
 
 import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,17 +30,38 @@ class Varying(NamedTuple):
     correlated: bool
 
 
+class Call(NamedTuple):
+    """A term that is written as a function, such as s(x, k=10). Its arguments are text."""
+
+    text: str
+    function: str
+    arguments: list[str]
+    options: dict[str, str]
+
+
+class Plan(NamedTuple):
+    """What a `Call` needs."""
+
+    fixed: list[Term]  # fixed effects that go with it
+    expressions: list[str]  # all that it computes
+
+
+type Planners = Mapping[str, Callable[[Call], Plan]]  # by the function's name
+
+
 @dataclass(frozen=True)
 class Formula:
     response: str
     fixed: list[Term]
     groups: list[Varying]
     offsets: list[str]
+    calls: list[Call]
+    called: list[str]  # the expressions in those
 
     def expressions(self) -> list[str]:
         """All that the right-hand side computes."""
-        terms = [*self.fixed, *(term for each in self.groups for term in [*each.effects, each.by]), self.offsets]
-        return list(dict.fromkeys(text for term in terms for text in term))
+        terms = [*self.fixed, *(term for each in self.groups for term in [*each.effects, each.by])]
+        return list(dict.fromkeys(text for term in [*terms, self.offsets, self.called] for text in term))
 
 
 def _split(text: str, marks: str) -> list[str]:
@@ -75,6 +97,18 @@ def _signed(text: str) -> list[tuple[bool, str]]:
     return found
 
 
+def _call(text: str, functions: Collection[str]) -> Call | None:
+    found = re.fullmatch(r"(\w+)\s*(\(.*\))", text, re.DOTALL)
+    if not found or found[1] not in functions or (inside := _inside(found[2])) is None:
+        return None
+    parts = [each.removeprefix(",").strip() for each in _split(inside, ",")]
+    named = [re.fullmatch(r"(\w+)\s*=(?!=)\s*(.*)", each, re.DOTALL) for each in parts]
+    arguments = [each for each, option in zip(parts, named, strict=True) if each and not option]
+    if len(options := {each[1]: each[2] for each in named if each}) < sum(map(bool, named)):
+        raise ValueError(f"{text} gives an option twice.")
+    return Call(text, found[1], arguments, options)
+
+
 def _cross(first: Terms, second: Terms) -> Terms:
     if len(first) * len(second) > MOST_CROSSED:
         raise ValueError(f"The formula makes more than the limit of {MOST_CROSSED:,} interactions.")
@@ -97,9 +131,9 @@ def _arithmetic(text: str, reason: str) -> ValueError:
 class _Reader:
     """Operators bind from the loosest to the tightest: + and -, then *, / and %in%, then :, then powers."""
 
-    def __init__(self, columns: list[Any], taken: list[str]) -> None:
+    def __init__(self, columns: list[Any], taken: list[str], functions: Collection[str]) -> None:
         """A dot stands for the `columns` that are not `taken` by the response, the trials or the weights."""
-        self.columns, self.taken, self.dotted = columns, taken, False
+        self.columns, self.taken, self.functions, self.dotted = columns, taken, functions, False
 
     def effects(self, pieces: list[tuple[bool, str]], text: str) -> list[Term]:
         """A sum that has an intercept unless it says otherwise, main effects first."""
@@ -183,6 +217,8 @@ class _Reader:
             raise _arithmetic(whole, f"cannot multiply or divide by the number {text}")
         if re.match(r"offset\s*\(", text):
             raise ValueError(f"Cannot read {whole!r}. Add an offset on its own, outside any brackets: + {text}.")
+        if _call(text, self.functions):
+            raise ValueError(f"Cannot read {whole!r}. Add {text} on its own; for a curve for each level, give it by=.")
         return {frozenset([each]): [each] for each in (self._dot() if text == "." else [self._spelling(text, whole)])}
 
     def _dot(self) -> list[str]:
@@ -228,14 +264,17 @@ def _response(text: str) -> str:
     raise ValueError(f"For events out of trials, write '{events} ~ ...' and pass trials={total}.")
 
 
-def parse(text: str, columns: list[Any], taken: list[str]) -> Formula:
-    """`columns` are the table's. A dot stands for those that are not the response's or otherwise `taken`."""
+def parse(text: str, columns: list[Any], taken: list[str], planners: Planners) -> Formula:
+    """`columns` are the table's. A dot stands for those that are not the response's or otherwise `taken`.
+
+    `planners` check the terms that are written as functions.
+    """
     sides = _split(text, "~") if isinstance(text, str) else []
     if len(sides) != 2 or not sides[0]:
         raise ValueError(f"A formula is text with one ~, such as 'y ~ x', not {text!r}.")
     response, right = _response(sides[0]), sides[1][1:].strip() or "1"
-    reader = _Reader(columns, [*Expression(response).variables, *taken])
-    fixed, groups, offsets = [], [], []
+    reader = _Reader(columns, [*Expression(response).variables, *taken], planners)
+    fixed, groups, offsets, calls, called = [], [], [], list[Call](), list[str]()
     for added, piece in _signed(right):
         offset = _inside(piece.removeprefix("offset").lstrip()) if piece.startswith("offset") else None
         inside = _inside(piece) or ""
@@ -245,9 +284,13 @@ def parse(text: str, columns: list[Any], taken: list[str]) -> Formula:
             offsets.append(offset)
         elif added and len(_split(inside, r"\|")) > 1:
             groups += reader.groups(inside)
+        elif added and (call := _call(piece, planners)):
+            plan = planners[call.function](call)
+            fixed += [(True, ":".join(f"{{{each}}}" for each in term)) for term in plan.fixed]
+            calls, called = [*calls, call], called + plan.expressions
         else:
             fixed.append((added, piece))
-    return Formula(response, reader.effects(fixed, right), groups, offsets)
+    return Formula(response, reader.effects(fixed, right), groups, offsets, calls, called)
 
 
 def full_rank(terms: list[Term], factors: set[str]) -> list[list[tuple[str, bool]]]:

@@ -1,7 +1,7 @@
 """Rows of predictors, encoded: what fitting and prediction both start from."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -40,20 +40,12 @@ def after_summing(basis: Basis | None, names: list[str], ones: list[int], sign: 
     return Basis.of(names, change) if basis is None else Basis.of(basis.names, basis.matrix() @ change)
 
 
-class FixedTerm(NamedTuple):
-    """What the default prior needs to know of a formula's term."""
+class ProductColumns(NamedTuple):
+    """What the default prior needs to know of one product in a formula."""
 
     span: range  # its places among the dense and then the sparse columns
     variables: frozenset[str]
     numbers: list[int] | None  # the places of the numbers that it multiplies, if each has one column of its own
-
-
-class GroupTerm(NamedTuple):
-    name: str
-    effects: list[str]  # as the user wrote them; "1" for the intercept
-    levels: list[str]
-    columns: list[str]  # the working columns' names
-    basis: Floats  # (k, k): the user's effects are this times those of the working columns
 
 
 class GroupRows(NamedTuple):
@@ -84,6 +76,10 @@ class Rows:
             None if self.extra is None else self.extra[rows],
         )
 
+    def first(self, count: int) -> "Rows":
+        """With only the first few dense columns."""
+        return replace(self, columns=self.columns[:count], centre=None if self.centre is None else self.centre[:count])
+
     def distinct(self, *others: Floats) -> tuple["Rows", Any, Any]:
         """Each distinct row once; the index that picks those; and the one that spreads their results over all rows.
 
@@ -93,19 +89,3 @@ class Rows:
         extra = [] if self.extra is None else [self.extra]
         found = repeats([self.offset, *self.columns, *groups, *extra, *others], self.sparse)
         return (self.take(found[0]), *found) if found else (self, slice(None), slice(None))
-
-
-class Encoder(Protocol):
-    """Turns a user's new data into `Rows` of working columns, just as it did the training data."""
-
-    names: list[str]  # of the dense columns
-    sparse_names: list[str]
-    basis: Basis | None  # None if the working columns are the user's own
-    terms: list[FixedTerm]
-    groups: list[GroupTerm]
-
-    def encode(self, new: Any, offset: Any = None, grouped: bool = True) -> Rows: ...
-
-    def state(self) -> dict[str, Any]:
-        """The keyword arguments that rebuild it."""
-        ...

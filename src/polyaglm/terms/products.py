@@ -11,8 +11,9 @@ import pandas as pd
 
 from polyaglm.data import columns, labels
 from polyaglm.data.expressions import Expression
+from polyaglm.data.formula import Term, full_rank
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.limits import check_room
+from polyaglm.runtime.limits import MOST_COLUMNS, check_room
 
 type Product = list[tuple[str, bool]]  # each expression, and whether its first column is left out
 type Centres = dict[str, float]  # what is taken from an expression before it is multiplied
@@ -59,6 +60,13 @@ class Coding:
             parts = [[self.expressions[t].name + end for end in self.suffixes(t, r)] for t, r in reversed(product)]
             names += [":".join(reversed(each)) or intercept for each in combinations(*parts)]
         return names
+
+    def products(self, terms: list[Term]) -> list[Product]:
+        """What to build for a formula's terms, with each factor's first level left out where it is redundant."""
+        products = full_rank(terms, {text for term in terms for text in term if self.sums_to_one(text)})
+        if (width := self.width(products)) > MOST_COLUMNS:
+            raise ValueError(f"The formula makes {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+        return products
 
     def numbers(self, text: str, table: pd.DataFrame) -> list[Floats]:
         """The columns of an expression that is not a factor."""

@@ -20,9 +20,9 @@ from scipy import sparse
 
 from polyaglm.data import columns
 from polyaglm.data.expressions import Expression, Monomial
-from polyaglm.data.products import Centres, Coding, Product
 from polyaglm.data.rows import Basis
 from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.terms.products import Centres, Coding, Product
 
 type Key = tuple[tuple[str, bool], ...]  # a product, sorted
 

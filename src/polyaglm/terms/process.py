@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from polyaglm.algebra.vector import exp_negative
-from polyaglm.data.arrays import ArrayEncoder, upright
-from polyaglm.data.rows import Basis, FixedTerm, GroupTerm, Rows
+from polyaglm.data.arrays import upright
+from polyaglm.data.rows import Rows
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.threads import spans, thread_map
+from polyaglm.terms.base import Encoder
+from polyaglm.terms.matrix import ArrayEncoder
 
 RANK_TOLERANCE = 1e-10  # an inducing point that adds less than this share of the variance is left out
 
@@ -42,12 +44,22 @@ class Kernel:
 def SquaredExponential(
     length_scale: ArrayLike | None = None, sd: float | None = None, *, per_input: bool = True
 ) -> Kernel:
+    """The kernel sd² exp(−r²/2), where r is the distance in length scales. It gives very smooth functions.
+
+    length_scale: a number, or one for each input, in the inputs' units. None learns it.
+    sd: of the function, on the scale of the predictor. None learns it.
+    per_input: whether each input learns its own length scale, or all share one in units of their sds.
+    """
     return Kernel(np.inf, length_scale, sd, per_input)
 
 
 def Matern(
     nu: float = 2.5, length_scale: ArrayLike | None = None, sd: float | None = None, *, per_input: bool = True
 ) -> Kernel:
+    """Matérn's kernel, whose functions are rougher for a smaller `nu`: 0.5, 1.5 or 2.5.
+
+    length_scale, sd, per_input: as for `SquaredExponential`.
+    """
     return Kernel(nu, length_scale, sd, per_input)
 
 
@@ -88,8 +100,10 @@ def independent(nu: float, points: Floats) -> tuple[Any, Floats]:
     return order[:rank] - 1, np.tril(factor[:rank, :rank])
 
 
-class ProcessEncoder:
+class ProcessEncoder(Encoder):
     """X = sd · K_XZ L⁻ᵀ, so that coefficients with the prior N(0, I) give the process at the inducing points Z."""
+
+    kind = "process"
 
     def __init__(
         self,
@@ -106,11 +120,8 @@ class ProcessEncoder:
         """`points` (d, m) are (Z − origin) / scales, and `root` is their L."""
         self.nu, self.sd, self.origin, self.scales, self.points, self.root = nu, sd, origin, scales, points, root
         self.intercept, self.inputs = intercept, ArrayEncoder(len(origin), False, has_offset, labels)
-        self.names = ["Intercept"] * intercept + [f"u{j}" for j in range(len(root))]
-        self.sparse_names: list[str] = []
-        self.basis: Basis | None = None
-        self.terms: list[FixedTerm] = []
-        self.groups: list[GroupTerm] = []
+        self.names = ["Intercept"] * intercept + [f"u{j}" for j in range(points.shape[1])]
+        self.sparse_names = []
 
     def state(self) -> dict[str, Any]:
         own = ("nu", "sd", "origin", "scales", "points", "root", "intercept")

@@ -1,0 +1,67 @@
+"""A formula's fixed effects: products of its expressions, in working columns."""
+
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data.formula import Term
+from polyaglm.data.rows import Basis, ProductColumns, after_summing
+from polyaglm.runtime.jit import Floats
+from polyaglm.terms.base import TrainingTable
+from polyaglm.terms.basis import working_columns
+from polyaglm.terms.products import Centres, Coding, Product
+
+
+class FixedEffects:
+    def __init__(
+        self,
+        coding: Coding,
+        products: list[Product],
+        centres: Centres | None = None,
+        names: list[str] | None = None,
+        basis: Any = None,
+        ones: list[int] | None = None,
+    ) -> None:
+        """centres, names, basis: the fields of `basis.Working`, if the `products` are not the user's own.
+        ones: dense columns that add up to 1. The first is replaced by their sum, which serves as the intercept.
+        """
+        self.state = {"products": products, "centres": centres, "names": names, "basis": basis, "ones": ones}
+        self.coding, self._centres, self._ones = coding, centres or {}, ones
+        self._dense = [each for each in products if not coding.is_sparse(each)]
+        self._sparse = [each for each in products if coding.is_sparse(each)]
+        names, width = names or coding.names(self._dense + self._sparse, "Intercept"), coding.width(self._dense)
+        self.names, self.sparse_names = names[:width], names[width:]
+        self.basis: Basis | None = basis and Basis(*basis)
+        self.basis = after_summing(self.basis, names, ones) if ones else self.basis
+
+    @classmethod
+    def learn(cls, terms: list[Term], training: TrainingTable, as_written: bool) -> Self:
+        """`as_written` keeps the user's own columns, for a prior of theirs that covers all."""
+        coding, table, frequency, _, given = training
+        products = coding.products(terms)
+        working = None if as_written else working_columns(products, coding, table, frequency, given, "Intercept")
+        return cls(coding, *working) if working else cls(coding, products)
+
+    def predictors(self) -> list[str]:
+        return [text for product in self._dense + self._sparse for text, _ in product]
+
+    def structure(self) -> list[ProductColumns]:
+        products, coding = self._dense + self._sparse, self.coding
+        edges = np.cumsum([0, *(coding.width([each]) for each in products)]).tolist()
+        alone = {each[0][0]: at for each, at in zip(products, edges, strict=False) if len(each) == 1}
+        found = []
+        for product, span in zip(products, pairwise(edges), strict=True):
+            numeric = [text for text, _ in product if text not in coding.levels]
+            known = product and all(text in alone and coding.parts[text] == [""] for text in numeric)
+            variables = frozenset(coding.variables(text for text, _ in product))
+            found.append(ProductColumns(range(*span), variables, [alone[text] for text in numeric] if known else None))
+        return found
+
+    def rows(self, table: pd.DataFrame) -> tuple[Floats, Any]:
+        """The dense columns (p, n), and the sparse ones as a CSR array if there are any."""
+        dense = self.coding.dense(self._dense, self._centres, table)
+        if self._ones:
+            dense[self._ones[0]] = dense[self._ones].sum(axis=0)
+        return dense, self.coding.sparse(self._sparse, self._centres, table) if self._sparse else None

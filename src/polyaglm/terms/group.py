@@ -1,0 +1,99 @@
+"""Effects that vary between groups, as in (1 + x | centre): each group's are N(0, Σ)."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from polyaglm.data import labels
+from polyaglm.data.formula import Varying
+from polyaglm.data.rows import Basis, GroupRows
+from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.terms.base import RandomTerm, TrainingTable
+from polyaglm.terms.basis import working_columns
+from polyaglm.terms.products import Centres, Coding, Product
+
+
+class Group(RandomTerm):
+    kind = "group"
+    dense = False
+
+    def __init__(
+        self,
+        coding: Coding,
+        products: list[Product],
+        by: list[str],
+        levels: list[str],
+        only: int | None = None,
+        centres: Centres | None = None,
+        means: Floats | None = None,
+        names: list[str] | None = None,
+        basis: Any = None,
+    ) -> None:
+        """products: the effects that vary. by: the expressions whose crossing names a group.
+        only: in an uncorrelated term, the one column of `products` that it takes.
+        centres, names, basis: the fields of `basis.Working`, if the columns are not the user's own.
+        means: taken from the columns, so that the term's intercept is at their mean.
+        """
+        state = {"only": only, "centres": centres, "means": means, "names": names, "basis": basis}
+        super().__init__(coding, products=products, by=by, levels=levels, **state)
+        self.products, self.by, self.levels = products, by, levels
+        self.name = ":".join(coding.expressions[text].name for text in by)
+        names = names or coding.names(products, "1")
+        self.columns = names if only is None else [names[only]]  # the working columns' names
+        self.effects = self.columns if basis is None else Basis(*basis).names
+        self.basis = np.eye(len(self.columns)) if basis is None else Basis(*basis).matrix().toarray()
+
+    @classmethod
+    def learn(cls, call: Varying, training: TrainingTable) -> list[Self]:
+        """The term as it is; or, if it is uncorrelated, a term for each of its columns."""
+        coding = training.coding
+        factors = [coding.expressions[text].column(training.table) for text in call.by]
+        found = [labels.levels(each) for each in factors]  # which also refuses labels that are all but the same
+        levels = list(map(labels.label, found[0])) if len(found) == 1 else sorted(labels.crossed(factors).unique())
+        products = coding.products(call.effects)
+        if call.correlated:
+            return [cls(coding, products, call.by, levels)._centred(training)]
+        return [cls(coding, [each], call.by, levels, j) for each in products for j in range(coding.width([each]))]
+
+    def _centred(self, training: TrainingTable) -> Self:
+        """In working columns, with the intercept at their mean. A term with no intercept stays as it is."""
+        coding, table, frequency, _, given = training
+        if len(self.effects) == 1 or any(map(coding.is_sparse, self.products)):
+            return self
+        held = [effect for effect, name in zip(self.effects, self.sd_names(), strict=True) if name in given]
+        working = working_columns(self.products, coding, table, frequency, held, "1")
+        products, centres = (working.products, working.centres) if working else (self.products, {})
+        if products[0] or "1" in held:
+            return self
+        means = np.average(coding.dense(products, centres, table), axis=1, weights=frequency)
+        means[0], matrix = 0, np.eye(len(means))
+        matrix[0] -= means
+        basis = Basis.of(self.effects, working.basis.matrix() @ matrix if working else matrix)
+        return type(self)(
+            coding, products, self.by, self.levels, None, centres, means, working and working.names, basis
+        )
+
+    def codes(self, table: pd.DataFrame) -> tuple[Indices, list[str]]:
+        """Each row's group, and the labels that training did not have."""
+        factors = [self.coding.expressions[text].column(table) for text in self.by]
+        return labels.codes(labels.crossed(factors, self.levels), self.levels)
+
+    def rows(self, table: pd.DataFrame, naming: pd.DataFrame) -> GroupRows:
+        (codes, unseen), only, means = self.codes(naming), self.state["only"], self.state["means"]
+        values = self.coding.dense(self.products, self.state["centres"] or {}, table)
+        values -= 0 if means is None else means[:, None]
+        return GroupRows(codes, values if only is None else values[[only]], unseen)
+
+    def variable_names(self) -> list[str]:
+        return [f"{effect}|{self.name}" for effect in self.effects]
+
+    def sd_names(self, working: bool = False) -> list[str]:
+        return [f"sd({effect}|{self.name})" for effect in (self.columns if working else self.effects)]
+
+    def correlation_names(self, working: bool = False) -> list[str]:
+        effects = self.columns if working else self.effects
+        return [f"cor({first},{second}|{self.name})" for i, second in enumerate(effects) for first in effects[:i]]
+
+    def effect_names(self) -> list[str]:
+        return [f"{effect}|{self.name}[{level}]" for level in self.levels for effect in self.effects]
