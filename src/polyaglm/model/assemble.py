@@ -1,23 +1,28 @@
-"""From encoded rows and priors to the `Problem` that inference solves."""
+"""From encoded rows and priors to the `Problem` that inference solves. Every kind of model comes this way."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyaglm.algebra.design import Design
-from polyaglm.algebra.likelihood import Terms
-from polyaglm.algebra.priors import Positive
+from polyaglm.algebra.likelihood import Frequencies
 from polyaglm.algebra.problem import Block, Problem
-from polyaglm.algebra.scales import GroupPrior, Scales, new_scales
+from polyaglm.algebra.scales import Component, Scales, new_scales
 from polyaglm.algebra.sparse import analyse
-from polyaglm.data.response import Outcome, Response
+from polyaglm.data.outcome import Outcome
 from polyaglm.data.rows import Rows
+from polyaglm.families.base import Family
 from polyaglm.fit.conflict import DefaultPrior
+from polyaglm.fit.layout import Layout
 from polyaglm.fit.parts import Spec, Training
 from polyaglm.model.coordinates import Coordinates, choose_coordinates
 from polyaglm.model.priors import Priors
 from polyaglm.model.tally import Tally
-from polyaglm.runtime.limits import MOST_DENSE, check_room
+from polyaglm.runtime.jit import Floats
+from polyaglm.runtime.limits import MOST_DENSE
+
+SPARE_COLUMNS = 50  # beyond the number of rows, from which a rotation into n dimensions pays
 
 
 class Built(NamedTuple):
@@ -30,45 +35,6 @@ class Built(NamedTuple):
     default_prior: DefaultPrior | None
 
 
-def pairs(block: Block) -> Block:
-    """One-vs-each: a class y seen in a row gives a success against each other class k, with design (e_y − e_k) ⊗ x."""
-    events, (p, n) = block.terms.events, block.columns.shape
-    outputs = len(events)
-    check_room(n * outputs**2 * p, "The one-vs-each design", 'Use family="multinomial".')
-    counts = np.vstack([block.terms.trials - events.sum(axis=0), events])
-    seen, rows = (np.repeat(each, outputs) for each in np.nonzero(counts > 1e-9 * block.terms.trials))
-    other = (seen + 1 + np.arange(len(seen)) % outputs) % (outputs + 1)
-    signs = np.eye(outputs + 1)[1:, seen] - np.eye(outputs + 1)[1:, other]
-    columns = np.ascontiguousarray((signs[:, None] * block.columns[:, rows]).reshape(outputs * p, -1))
-    weights, extra = counts[seen, rows], None if block.extra is None else block.extra[rows]
-    return Block(Terms(weights[None], weights, weights, np.zeros(len(rows))), columns, extra)
-
-
-def _sparse_part(rows: Rows, priors: Priors) -> Any:
-    """Z as a CSR array: each group term, then the sparse fixed effects; under them the prior's root."""
-    from scipy import sparse
-
-    n, parts, roots = len(rows), [], []
-    for term, prior in zip(rows.groups, priors.groups, strict=True):
-        k = len(term.values)
-        where = (term.codes[:, None] * k + np.arange(k)).ravel()  # zeros are stored too, so every row has k entries
-        parts.append(sparse.csr_array((term.values.T.ravel(), where, np.arange(n + 1) * k), (n, prior.levels * k)))
-        roots.append(sparse.kron(sparse.eye_array(prior.levels), sparse.csr_array(np.tri(k)), format="csr"))
-    if rows.sparse is not None:
-        parts.append(rows.sparse)
-        roots.append(sparse.diags_array(priors.fixed.sparse_precision**0.5))
-    matrix = sparse.vstack([sparse.hstack(parts, format="csr"), sparse.block_diag(roots, format="csr")], format="csr")
-    matrix.sort_indices()
-    return matrix
-
-
-def scales_of(groups: list[GroupPrior], dispersion: Positive | float | None, table: Any) -> Scales | None:
-    if not groups and dispersion is None:
-        return None
-    counts = (np.empty(0),) * 2 if dispersion is None else (table.index, table)
-    return new_scales(groups, dispersion, *(np.array(each, dtype=float) for each in counts))
-
-
 def check_size(size: int) -> None:
     if size > MOST_DENSE:
         raise ValueError(
@@ -77,44 +43,81 @@ def check_size(size: int) -> None:
         )
 
 
-def likelihood_block(block: Block, response: Response) -> Block:
-    return pairs(block) if response.family == "one_vs_each" else block
+def _sparse_part(rows: Rows, layout: Layout, priors: Priors) -> Any:
+    """Z as a CSR array: each group term, then the sparse fixed effects; under them the prior's root."""
+    from scipy import sparse
+
+    n, parts, roots = len(rows), [], []
+    for own, part in zip(rows.groups, layout.groups, strict=True):
+        k, levels = len(own.values), len(part.term.levels)
+        where = (own.codes[:, None] * k + np.arange(k)).ravel()  # zeros are stored too, so every row has k entries
+        parts.append(sparse.csr_array((own.values.T.ravel(), where, np.arange(n + 1) * k), (n, levels * k)))
+        roots.append(sparse.kron(sparse.eye_array(levels), sparse.csr_array(np.tri(k)), format="csr"))
+    if rows.sparse is not None:
+        parts.append(rows.sparse)
+        roots.append(sparse.diags_array(priors.fixed.sparse_precision**0.5))
+    matrix = sparse.vstack([sparse.hstack(parts, format="csr"), sparse.block_diag(roots, format="csr")], format="csr")
+    matrix.sort_indices()
+    return matrix
 
 
-def constant_of(tally: Tally, response: Response) -> float:
-    return 0.0 if response.family == "one_vs_each" else tally.constant
+def _scales(layout: Layout, priors: Priors, tally: Tally, precision: Floats) -> Scales | None:
+    """`precision` is the dense prior's, with each penalty at 1. Coefficients that are held are not in it."""
+    if not priors.theta:
+        return None
+    groups, penalties, base, slot = [], [], precision.diagonal().copy(), 0
+    for term, _, x, theta in layout.parts:
+        k, levels = len(term.effects), len(term.levels)
+        if term.dense:
+            first = x.start - int(priors.fixed.held[: x.start].sum())
+            penalties.append(Component(k, levels, first, theta.start))
+            base[first : first + levels] -= 1
+        else:
+            groups.append(Component(k, levels, x.start - layout.dense, theta.start, slot))
+            slot += k
+    found = tally.responses
+    frequencies = (
+        None if found is None else Frequencies(*(np.array(each, dtype=float) for each in (found.index, found)))
+    )
+    return new_scales(priors.theta, groups, penalties, base, layout.own.start, frequencies)
+
+
+def problem_of(
+    block: Block, mean: Floats, precision: Floats, family: Family, layout: Layout, priors: Priors, tally: Tally
+) -> Problem:
+    """For dense columns, and the mean and precision of their coefficients' prior in the same coordinates."""
+    design = Design(block.columns, mean, precision, None, np.empty(0), None)
+    scales = _scales(layout, priors, tally, precision)
+    return Problem(block.likelihood, design, scales, family.fitted_constant(tally.constant), block.extra)
+
+
+def _is_wide(rows: Rows, layout: Layout, priors: Priors) -> bool:
+    """Whether to infer only the n directions that the rows see. One rotation must then serve every output."""
+    (p, n), fixed = rows.columns.shape, priors.fixed
+    if rows.sparse is not None or layout.parts or p <= n + SPARE_COLUMNS or fixed.precision.ndim > 1:
+        return False
+    each = fixed.precision.reshape(layout.outputs, p)
+    return layout.outputs == 1 or bool(not fixed.mean.any() and (each == each[0]).all() and len({*fixed.centred}) == 1)
 
 
 def assemble(
-    rows: Rows, outcome: Outcome, response: Response, priors: Priors, tally: Tally
+    rows: Rows, outcome: Outcome, family: Family, layout: Layout, priors: Priors, tally: Tally
 ) -> tuple[Problem, Coordinates]:
     """Centres `rows.columns` in place, by the returned coordinates' `centre`."""
-    (p, n), outputs = rows.columns.shape, response.outputs
-    plain = rows.sparse is None and not rows.groups
-    wide = plain and p > n + 50 and priors.fixed.precision.ndim == 1
-    if wide and outputs > 1:  # one basis must serve every class
-        each = priors.fixed.precision.reshape(outputs, p)
-        wide = not priors.fixed.mean.any() and (each == each[0]).all() and len(set(priors.fixed.centred)) == 1
-    check_size(outputs * (n if wide else p))
-    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, outputs, wide)
-    block = coordinates.block(response.terms(outcome, rows.offset), rows.columns, rows.extra)
+    outputs, wide = layout.outputs, _is_wide(rows, layout, priors)
+    check_size(outputs * (len(rows) if wide else layout.width))
+    coordinates, mean, precision = choose_coordinates(tally.columns, priors.fixed, outputs, wide)
+    block = coordinates.block(family.rows(outcome, rows.offset), rows.columns, rows.extra)
     if wide:
         free = len(block.columns)
         coordinates, block = coordinates.narrowed(block, mean[:free], precision[:free] ** -0.5)
         mean, precision = np.zeros(outputs * len(block.columns)), np.eye(outputs * len(block.columns))
-    block = likelihood_block(block, response)
-    design = Design(block.columns, mean, precision, None, np.empty(0), None)
-    if not plain:
-        matrix = _sparse_part(rows, priors)
-        layout, levels = analyse(matrix), sum(group.levels * len(group.sds) for group in priors.groups)
-        mean = np.r_[mean, np.zeros(levels), priors.fixed.mean[p:]]
-        design = Design(block.columns, mean, precision, layout, matrix.data, layout if layout.iterative else None)
-    if not len(design.mean):
+    problem = problem_of(family.fitted(block), mean, precision, family, layout, priors, tally)
+    if rows.sparse is not None or rows.groups:
+        z = analyse(matrix := _sparse_part(rows, layout, priors))
+        mean = np.r_[mean, np.zeros(layout.sparse.start - layout.dense), priors.fixed.mean[layout.dense :]]
+        design = problem.design._replace(mean=mean, layout=z, values=matrix.data, iterative=z if z.iterative else None)
+        problem = replace(problem, design=design)
+    if not len(problem.design.mean):
         raise ValueError("The model has no free coefficient.")
-    return Problem(
-        block.terms,
-        design,
-        scales_of(priors.groups, priors.dispersion, tally.counts),
-        constant_of(tally, response),
-        block.extra,
-    ), coordinates
+    return problem, coordinates

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from polyaglm.algebra.gaussian import backward
+from polyaglm.algebra.logistic import Logistic
 from polyaglm.algebra.problem import Problem
 from polyaglm.distribution.stream import Seed, draw_key
+from polyaglm.families.base import Feature
 from polyaglm.fit.conflict import DefaultPrior
 from polyaglm.fit.fit import Fit
 from polyaglm.fit.parts import Gaussian, Spec, Training
@@ -65,18 +67,24 @@ class BaseModel:
         threads: int | None = None,
         keep_omega: bool = False,
     ) -> Fit:
-        """Draw from the exact posterior. `draws` counts each chain's draws after warm-up.
+        """Draw from the exact posterior.
 
-        "auto" mixes Pólya-gamma sweeps with a self-tuning Hamiltonian move; "gibbs" is the sweep alone.
-        With `keep_omega`, Gibbs stores ω as `fit.omega`. A seed gives the same draws on any number of `threads`.
+        draws, warmup: each chain's iterations after warm-up, and in it. By default warm-up suits the method.
+        chains: how many to run, from different starts.
+        seed: a whole number or a NumPy generator. It gives the same draws on any number of threads.
+        method: "auto" mixes Pólya-gamma sweeps with a self-tuning Hamiltonian move; "gibbs" is the sweep alone.
+        threads: the most to use; by default, all cores.
+        keep_omega: with "gibbs", store the Pólya-gamma variables as `fit.omega`.
         """
         check_known("method", method, ["auto", "gibbs"])
+        if method == "gibbs":
+            self.spec.family.require(Feature.GIBBS)
         if keep_omega and method != "gibbs":
             raise ValueError('keep_omega needs method="gibbs", which draws ω at every iteration.')
         for name, value, least in (("draws", draws, 1), ("warmup", warmup, 0), ("chains", chains, 1)):
             _whole(name, value, least)
         problem = self.problem.in_memory().on_threads(threads)
-        self._check_room(draws * chains, keep_omega * problem.terms.events.size)
+        self._check_room(draws * chains, keep_omega * problem.likelihood.events.size)
         problem = problem if keep_omega else problem.merged()
         warmup = (methods.WARMUP if method == "auto" else 1000) if warmup is None else warmup
         rng = np.random.default_rng(seed := _seed(seed))
@@ -100,10 +108,13 @@ class BaseModel:
     ) -> Fit:
         """Fit a Gaussian to the posterior.
 
-        "auto" has calibrated intervals: it checks its Gaussian, and runs the sampler briefly where that fails.
-        "cavi" is the textbook bound, whose intervals are too narrow unless `linear_response` widens them; without
-        `accelerate` it takes the textbook's steps too. "svi" reaches CAVI's answer by mini-batches; `batch_size`
-        and `step` replace its own choices. Iteration stops when nothing moves by more than `tolerance` sds.
+        method: "auto" has calibrated intervals: it checks its Gaussian, and runs the sampler briefly where that fails.
+            "cavi" is the textbook bound, whose intervals are too narrow. "svi" reaches CAVI's answer by mini-batches.
+        seed, threads: as for `sample`.
+        tolerance, max_iterations: iteration stops when nothing moves by more than so many sds, or after so many.
+        accelerate: without it, "cavi" takes the textbook's steps.
+        linear_response: widen the intervals of "cavi" or "svi" to nearly the right size.
+        batch_size, step: the rows and the step of each update of "svi", in place of its own choices.
         """
         check_known("method", method, ["auto", "cavi", "svi"])
         _whole("max_iterations", max_iterations, 1)
@@ -112,6 +123,8 @@ class BaseModel:
             raise ValueError('batch_size and step are for method="svi", and linear_response for "cavi" or "svi".')
         if not (step is None or 0 < step <= 1) or not (tolerance is None or tolerance > 0):
             raise ValueError("step must be in (0, 1], and tolerance above 0.")
+        if linear_response:
+            self.spec.family.require(Feature.LINEAR_RESPONSE)
         problem, rng = self.problem.on_threads(threads), np.random.default_rng(seed := _seed(seed))
         info: dict[str, Any] = {"method": "gaussian" if method == "auto" else method, "seed": seed}
         with serial_blas():
@@ -120,11 +133,12 @@ class BaseModel:
                 optimum, info["check"], chains = methods.calibrated(problem.merged(), rng, tolerance, max_iterations)
             elif method == "cavi":
                 problem = problem.merged()
-                state = None if accelerate or problem.counts else first_state(problem, sites.first_cavi)
+                textbook = not accelerate and not problem.has_own
+                state = first_state(problem, sites.first_cavi) if textbook else None
                 optimum = optimise(problem, sites.cavi, state, tolerance or 1e-8, max_iterations or 5000, accelerate)
-            elif problem.design.layout is not None:
+            elif problem.design.layout is not None or problem.prior_moves:
                 raise ValueError(
-                    'method="svi" is not offered with group effects or sparse columns. Use "auto" or "cavi".'
+                    'method="svi" is not offered with group effects, s() or sparse columns. Use "auto" or "cavi".'
                 )
             else:
                 limits = tolerance or 1e-3, max_iterations or 1000
@@ -142,12 +156,19 @@ class BaseModel:
             return self._approximated(point, rng, info | {"linear_response": linear_response})
 
     def sample_prior(self, draws: int = 1000, seed: Seed = None) -> Fit:
-        """Draws from the prior, as a fit: it predicts and simulates like any other."""
+        """Draws from the prior, as a fit: it predicts and simulates like any other.
+
+        draws, seed: as for `sample`.
+        """
         _whole("draws", draws, 1)
         self._check_room(draws)
         problem = self.problem.subsample(1000) if self.problem.design.layout is None else self.problem
-        scales = problem.scales and problem.scales._replace(frequencies=0 * problem.scales.frequencies)
-        blind = replace(problem, terms=problem.terms.scaled(0.0), scales=scales)
+        scales, weightless = problem.scales, problem.likelihood.scaled(0.0)
+        if scales is not None and scales.frequencies is not None:
+            scales = scales._replace(frequencies=scales.frequencies._replace(weights=0 * scales.frequencies.weights))
+        if not weightless.has_polya_gamma:  # without data every likelihood is the same, and this one has a sweep
+            weightless = Logistic(*weightless).scaled(0.0)
+        blind = replace(problem, likelihood=weightless, scales=scales)
         rng, thin = np.random.default_rng(seed := _seed(seed)), 1 if scales is None else 5
         with serial_blas():
             run = run_chains(blind, None, draws, 0 if scales is None else 100, 1, rng, thin=thin)
@@ -155,13 +176,13 @@ class BaseModel:
 
     def _check_room(self, draws: int, beside: int = 0) -> None:
         """For so many draws, each with θ and `beside` more numbers."""
-        width = max(len(self.problem.design.mean), len(self.coordinates.free) * self.spec.response.outputs)
+        width = max(len(self.problem.design.mean), len(self.coordinates.free) * self.spec.family.outputs)
         theta = 0 if self.problem.scales is None else len(self.problem.scales.free)
         check_room(draws * (width + theta + beside), "The draws", "Ask for fewer.")
 
     def _to_encoder(self, x: Floats, rng: np.random.Generator | None) -> Floats:
         """Draws (S, ·) of the encoder's coefficients; in place, if they keep their width."""
-        size, outputs = self.problem.size, self.spec.response.outputs
+        size, outputs = self.problem.size, self.spec.family.outputs
         width = len(self.coordinates.free) * outputs
         out = x if width == size else np.hstack([np.empty((len(x), width)), x[:, size:]])
         for span in spans(len(x) if width else 0, 1_000_000 // max(width, 1)):
@@ -175,7 +196,7 @@ class BaseModel:
         return Fit(self.spec, x, chains.theta, info | chains.settings, None, omega, self.training, self.default_prior)
 
     def _approximated(self, point: Point, rng: np.random.Generator, info: dict[str, Any]) -> Fit:
-        problem, state, outputs = self.problem, point.state, self.spec.response.outputs
+        problem, state, outputs = self.problem, point.state, self.spec.family.outputs
         half = 2000 if len(state.mean) < 2000 else 500
         x = rng.standard_normal((half, len(state.mean)))
         if problem.design.layout is None:

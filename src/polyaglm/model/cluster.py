@@ -11,29 +11,29 @@ import dask
 import numpy as np
 import pandas as pd
 
-from polyaglm.algebra.design import Design
-from polyaglm.algebra.likelihood import Terms
 from polyaglm.algebra.problem import Block, Problem, add_up, join, total
 from polyaglm.data import frames
-from polyaglm.data.arrays import ArrayEncoder
 from polyaglm.data.expressions import Argument
 from polyaglm.data.frames import is_lazy
-from polyaglm.data.learning import learn_encoder
-from polyaglm.data.observed import NO_ROWS, ArrayData, TableData
+from polyaglm.data.outcome import Outcome
 from polyaglm.data.partitions import examples, stack
-from polyaglm.data.response import Outcome, Response
-from polyaglm.data.rows import Encoder, Rows
+from polyaglm.data.rows import Rows
 from polyaglm.data.transforms import condensed
 from polyaglm.data.weights import kish_sums, weight_scale
-from polyaglm.model.assemble import Built, check_size, constant_of, likelihood_block, scales_of
+from polyaglm.families.base import Family
+from polyaglm.model.assemble import Built, check_size, problem_of
 from polyaglm.model.coordinates import Coordinates, choose_coordinates
 from polyaglm.model.description import Surveyed, describe
 from polyaglm.model.intercept import with_intercept
+from polyaglm.model.observed import NO_ROWS, ArrayData, TableData
 from polyaglm.model.priors import Prior, given_by
 from polyaglm.model.tally import Tally, gram_of
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas
+from polyaglm.terms.base import Encoder
+from polyaglm.terms.learning import learn_encoder
+from polyaglm.terms.matrix import ArrayEncoder
 
 type Part = tuple[Rows, Outcome, dict[str, int]]
 type Encode = Callable[[Any, Any], Part]  # from an encoder and a partition
@@ -53,7 +53,7 @@ def _total(function: Callable[[Block], tuple[Any, ...]], load: Callable[[Any], B
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterProblem(Problem):
-    """`terms` and `design` hold no rows. Partitions are read and encoded afresh in each pass, so none is kept."""
+    """`likelihood` and `design` hold no rows. Partitions are read and encoded afresh in each pass, so none is kept."""
 
     parts: list[Any]
     load: Callable[[Any], Block]
@@ -83,19 +83,23 @@ class ClusterProblem(Problem):
         return self.with_block(join(_each(self.load, self.parts)))
 
 
-def _load(encode: Callable[[Any], Part], response: Response, coordinates: Coordinates, part: Any) -> Block:
-    rows, outcome, _ = encode(part)
-    return likelihood_block(coordinates.block(response.terms(outcome, rows.offset), rows.columns, None), response)
+def _block(family: Family, coordinates: Coordinates, rows: Rows, outcome: Outcome) -> Block:
+    return family.fitted(coordinates.block(family.rows(outcome, rows.offset), rows.columns, None))
+
+
+def _load(encode: Callable[[Any], Part], family: Family, coordinates: Coordinates, part: Any) -> Block:
+    return _block(family, coordinates, *encode(part)[:2])
 
 
 def _tallied(
-    encoder: Encoder, response: Response, encode: Encode, parts: list[Any]
+    encoder: Encoder, family: Family, encode: Encode, parts: list[Any]
 ) -> tuple[Tally, Counter[str], list[Any], bool]:
     """The tally, the rows left out, the partitions that have rows, and whether the rows' frequencies differ."""
 
     def survey(part: Any) -> tuple[Tally | None, Counter[str], bool]:
         rows, outcome, left_out = encode(encoder, part)
-        return Tally.of(rows, outcome, response) if len(rows) else None, Counter(left_out), outcome.varied
+        tally = Tally.of(rows, outcome, family, len(encoder.names)) if len(rows) else None
+        return tally, Counter(left_out), outcome.varied
 
     tallies, left_out, varied = zip(*_each(survey, parts), strict=True)
     if not (filled := [part for part, tally in zip(parts, tallies, strict=True) if tally]):
@@ -105,14 +109,14 @@ def _tallied(
 
 
 def _build(
-    source: TableData | ArrayData, encoder: Encoder, response: Response, encode: Encode, parts: list[Any], prior: Prior
+    source: TableData | ArrayData, encoder: Encoder, family: Family, encode: Encode, parts: list[Any], prior: Prior
 ) -> Built:
     if encoder.groups or encoder.sparse_names:
         raise ValueError(
             "Group effects and factors of over 200 levels are not offered on Dask data. Call .compute() first."
         )
-    check_size(len(encoder.names) * response.outputs)
-    tally, left_out, parts, varied = _tallied(encoder, response, encode, parts)
+    check_size(encoder.width * family.outputs)
+    tally, left_out, parts, varied = _tallied(encoder, family, encode, parts)
 
     def gram(some: list[Any], which: Indices, centre: Floats) -> Floats:
         def of(part: Any) -> Floats:
@@ -122,20 +126,19 @@ def _build(
         return reduce(add, _each(of, some))
 
     if (other := with_intercept(encoder, tally, given_by(prior), partial(gram, parts))) is not None:
-        encoder, tally = other, _tallied(other, response, encode, parts)[0]
+        encoder, tally = other, _tallied(other, family, encode, parts)[0]
     if isinstance(source, TableData):
         title, counting, notes = source.text, source.counting(None), source.notes
     else:
         title, counting, notes = f"y ~ X, with {len(encoder.names):,} columns", source.counting(varied), []
-    found = Surveyed(title, encoder, response, counting, tally, dict(left_out), notes)
+    found = Surveyed(title, encoder, family, counting, tally, dict(left_out), notes)
     spec, priors = describe(found, prior, partial(gram, parts[:1]), partial(gram, parts))
-    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, response.outputs, wide=False)
-    outputs = 1 if response.family == "one_vs_each" else response.outputs
-    terms = Terms(np.empty((outputs, 0)), np.empty(0), np.empty(0), np.empty(0))
-    design = Design(np.empty((len(mean) // outputs, 0)), mean, precision, None, np.empty(0), None)
-    load, constant = partial(_load, partial(encode, encoder), response, coordinates), constant_of(tally, response)
-    scales = scales_of(priors.groups, priors.dispersion, tally.counts)
-    problem = ClusterProblem(terms, design, scales, constant, parts=parts, load=load, count=tally.rows)
+    coordinates, mean, precision = choose_coordinates(tally.columns, priors.fixed, family.outputs, wide=False)
+    nothing = Outcome(np.empty((family.outputs, 0)), np.empty(0), np.empty(0))
+    block = _block(family, coordinates, Rows(np.empty((encoder.width, 0)), np.empty(0)), nothing)
+    empty = problem_of(block, mean, precision, family, spec.layout, priors, tally)
+    load = partial(_load, partial(encode, encoder), family, coordinates)
+    problem = ClusterProblem(**vars(empty), parts=parts, load=load, count=tally.rows)
     return Built(spec, problem, coordinates, None, priors.default)
 
 
@@ -147,10 +150,10 @@ def build_from_frame(source: TableData, frame: Any, prior: Prior) -> Built:
     frames.as_table(frame._meta, source.names)  # names a missing column before anything is read
     parts = frame[source.names].to_delayed()
     distinct = _each(lambda part: source.y.column(source.complete(part)[0]).drop_duplicates().to_frame(), parts)
-    response = source.response(stack(distinct).iloc[:, 0].drop_duplicates())
+    family = source.learn(stack(distinct).iloc[:, 0].drop_duplicates())
 
     def example(part: Any) -> tuple[pd.DataFrame, Floats, int, Floats]:
-        table, _, outcome, _ = source.read(part, response)
+        table, _, outcome, _ = source.read(part, family)
         keep = examples(source.formula, table)
         return table[keep], outcome.frequency[keep], len(table), kish_sums(outcome.trials, outcome.weights)
 
@@ -162,17 +165,17 @@ def build_from_frame(source: TableData, frame: Any, prior: Prior) -> Built:
 
     def survey(arguments: list[Argument]) -> list[tuple[Floats, Floats]]:
         def summarise(part: Any) -> list[tuple[Floats, Floats]]:
-            table, _, outcome, _ = source.read(part, response)
+            table, _, outcome, _ = source.read(part, family)
             return [condensed(get(table), scale * outcome.frequency, most) for get in arguments]
 
         return [tuple(np.hstack(each)) for each in zip(*_each(summarise, parts), strict=True)]  # type: ignore[misc]
 
     def encode(encoder: Encoder, part: Any) -> Part:
-        table, _, outcome, left_out = source.read(part, response)
+        table, _, outcome, left_out = source.read(part, family)
         return encoder.encode(table), outcome.weighted_by(scale), left_out
 
     encoder = learn_encoder(source.formula, table, np.concatenate(frequencies), given_by(prior), sum(counts), survey)
-    return _build(source, encoder, response, encode, parts, prior)
+    return _build(source, encoder, family, encode, parts, prior)
 
 
 def build_from_array(source: ArrayData, X: Any, vectors: dict[str, Any], prior: Prior) -> Built:
@@ -198,19 +201,19 @@ def build_from_array(source: ArrayData, X: Any, vectors: dict[str, Any], prior: 
             raise ValueError(f"{name} has shape {values.shape}, but there are {len(X)} rows.")
         chunks[name] = list(values.rechunk((X.chunks[0], *values.shape[1:])).to_delayed().ravel())
     distinct = stack(_each(lambda y: pd.DataFrame(source.values(len(y), y).drop_duplicates()), chunks["y"]))
-    response = source.response(distinct.drop_duplicates().squeeze("columns"), vectors["trials"])
+    family = source.learn(distinct.drop_duplicates().squeeze("columns"), vectors["trials"])
     encoder = ArrayEncoder(X.shape[1], False, vectors["offset"] is not None)
 
     parts = [dict(zip(chunks, each, strict=True)) for each in zip(*chunks.values(), strict=True)]
 
     def sums(part: dict[str, Any]) -> Floats:
-        outcome = source.read(encoder, **part, response=response)[2]
+        outcome = source.read(encoder, **part, family=family)[2]
         return kish_sums(outcome.trials, outcome.weights)
 
     scale = weight_scale(source.weight_kind, reduce(add, _each(sums, parts))) if source.weight_kind == "survey" else 1.0
 
     def encode(encoder: Encoder, part: dict[str, Any]) -> Part:
-        rows, _, outcome, left_out = source.read(encoder, **part, response=response)
+        rows, _, outcome, left_out = source.read(encoder, **part, family=family)
         return rows, outcome.weighted_by(scale), left_out
 
-    return _build(source, encoder, response, encode, parts, prior)
+    return _build(source, encoder, family, encode, parts, prior)

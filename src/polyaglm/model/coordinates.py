@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.algebra.likelihood import Likelihood
 from polyaglm.algebra.problem import Block
 from polyaglm.model.priors import FixedPrior
 from polyaglm.model.tally import Spread
@@ -26,18 +26,19 @@ class Coordinates:
     basis: Floats | None = None  # V, (p, n): for wide data, β = m₀ + s∘(Vγ + the part of ε outside V)
     prior: tuple[Floats, Floats] | None = None  # m₀ and s
 
-    def block(self, terms: Terms, columns: Floats, extra: Floats | None) -> Block:
+    def block(self, likelihood: Likelihood, columns: Floats, extra: Floats | None) -> Block:
         """Centres `columns` in place."""
         if self.centre.any():
             over_columns(lambda some: np.subtract(columns[some], self.centre[some, None], out=columns[some]), columns)
         if self.free.all():
-            return Block(terms, columns, extra)
-        return Block(terms._replace(offset=terms.offset + self.values @ columns), columns[self.free], extra)
+            return Block(likelihood, columns, extra)
+        moved = likelihood._replace(offset=likelihood.offset + self.values @ columns)
+        return Block(moved, columns[self.free], extra)
 
     def narrowed(self, block: Block, mean: Floats, sd: Floats) -> tuple["Coordinates", Block]:
         basis, columns = np.linalg.qr(block.columns * sd[:, None])
-        terms = block.terms._replace(offset=block.terms.offset + mean @ block.columns)
-        return replace(self, basis=basis, prior=(mean, sd)), Block(terms, np.ascontiguousarray(columns), block.extra)
+        moved = block.likelihood._replace(offset=block.likelihood.offset + mean @ block.columns)
+        return replace(self, basis=basis, prior=(mean, sd)), Block(moved, np.ascontiguousarray(columns), block.extra)
 
     def to_encoder(
         self, x: Floats, outputs: int, rng: np.random.Generator | None = None, origin: float = 1.0
@@ -75,15 +76,16 @@ def choose_coordinates(
 ) -> tuple[Coordinates, Floats, Floats]:
     """The coordinates, and in them the mean and precision of the free dense coefficients' prior.
 
-    For `wide` data the precision is a vector, and the centring is only that of the prior.
+    For `wide` data the precision is a vector, and the centring is only that of the prior. `spread` is of all dense
+    columns, and is read only if the prior has an anchor.
     """
-    p = len(spread.mean)
+    p = len(priors.precision) // outputs
     mean, fixed = priors.mean[: outputs * p].copy(), priors.held[:p]
-    anchors = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed)
-    anchor = int(anchors[0]) if len(anchors) else 0
-    size = float(spread.values[anchor, 0]) if len(anchors) else 1.0
-    means = np.where(spread.constant, spread.values[:, 0], spread.mean) * (np.arange(p) != anchor)
-    centre = means * (len(anchors) > 0 and (priors.centred.all() or not wide))
+    anchor, size, means = priors.anchor or 0, 1.0, np.zeros(p)
+    if priors.anchor is not None:
+        size = float(spread.values[anchor, 0])
+        means = np.where(spread.constant, spread.values[:, 0], spread.mean) * (np.arange(p) != anchor)
+    centre = means * (priors.centred.all() or not wide)
     coordinates = Coordinates(centre, anchor, size, ~fixed, np.where(fixed, mean[:p], 0.0))
     free = np.tile(~fixed, outputs)
     if wide:

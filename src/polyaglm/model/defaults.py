@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyaglm.data.rows import FixedTerm
+from polyaglm.data.rows import ProductColumns
 from polyaglm.model.tally import SLOPE_SD, Spread
 from polyaglm.runtime.jit import Floats, Indices
 
@@ -29,7 +29,7 @@ class Slopes(NamedTuple):
     residual: Indices  # booleans: the dense columns that were replaced by a residual
 
 
-def _own_scales(spread: Spread, terms: list[FixedTerm]) -> tuple[Floats, Floats, Indices]:
+def _own_scales(spread: Spread, terms: list[ProductColumns]) -> tuple[Floats, Floats, Indices]:
     """Each column's sd; the sd that it takes if it has no residual; and whether it is a dummy or a product of such."""
     sd, discrete = spread.default_sd(), spread.two_valued
     alone, spare = sd.copy(), sd.copy()
@@ -41,7 +41,7 @@ def _own_scales(spread: Spread, terms: list[FixedTerm]) -> tuple[Floats, Floats,
     return sd, spare, discrete
 
 
-def _blocks(terms: list[FixedTerm], live: Indices, discrete: Indices) -> list[tuple[Indices, Indices]]:
+def _blocks(terms: list[ProductColumns], live: Indices, discrete: Indices) -> list[tuple[Indices, Indices]]:
     """For each set of variables with something to be set against: its columns, and the lower-order ones."""
     found: dict[frozenset[str], list[int]] = defaultdict(list)
     for term in terms:
@@ -72,7 +72,7 @@ def _residuals(gram: Floats, own: Indices, lower: Indices, discrete: Indices, fl
     return combination, variances
 
 
-def default_slopes(spread: Spread, dense: int, terms: list[FixedTerm], gram: Gram) -> Slopes:
+def default_slopes(spread: Spread, dense: int, terms: list[ProductColumns], gram: Gram) -> Slopes:
     """spread: of all fixed columns, of which the first `dense` are dense. terms: none for a bare matrix."""
     sd, spare, discrete = _own_scales(spread, terms)
     residual = np.zeros(dense, dtype=bool)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from polyaglm.data.arrays import ArrayEncoder
-from polyaglm.data.learning import Given
-from polyaglm.data.products import MOST_DUMMIES
 from polyaglm.model.defaults import MOST_COMPARED, Gram
 from polyaglm.model.tally import Spread, Tally
+from polyaglm.terms.learning import Given
+from polyaglm.terms.matrix import ArrayEncoder
+from polyaglm.terms.products import MOST_DUMMIES
 
 
 def _scattered_dummies(spread: Spread, gram: Gram) -> list[int]:
@@ -41,4 +41,4 @@ def with_intercept(encoder: Any, tally: Tally, given: Given, gram: Gram) -> Any:
         distance = np.abs(spread.mean) / np.maximum(spread.sd, 1e-100 * np.abs(spread.mean) + 1e-300)
         far = np.argsort(-distance, kind="stable")[: min(MOST_DUMMIES, int((distance > 1).sum()))]
         changes["dense"] = np.union1d(far, ones[:1]).tolist()
-    return type(encoder)(**encoder.state() | changes)
+    return encoder.with_intercept(**changes)

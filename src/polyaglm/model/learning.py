@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from polyaglm.algebra.problem import Block, Problem, extra_covariance
-from polyaglm.data.kernels import Kernel, ProcessEncoder, correlation
 from polyaglm.inference import hyper, sites
 from polyaglm.inference.bound import State, expect, factor_of, gram_of, invert, newton_step, row_moments
 from polyaglm.inference.variational import first_state, optimise
 from polyaglm.runtime.jit import Floats
+from polyaglm.terms.process import Kernel, ProcessEncoder, correlation
 
 JITTER = 1e-7
 MANY_ROWS = 10_000  # above this, learning goes by mini-batches
@@ -105,19 +105,19 @@ class Parameters:
         return np.r_[by_scales @ self.ties, by_sd, by_points.ravel()][: len(self.limit)]
 
 
-type Builder = Callable[[Block], Problem]  # from features
+type Builder = Callable[[ProcessEncoder, Block], Problem]  # from an encoder and its features
 
 
 def _featured(encoder: ProcessEncoder, data: Block, build: Builder) -> Problem:
-    rows = encoder.features(data.columns, data.terms.offset)
-    return build(Block(data.terms, rows.columns, rows.extra))
+    rows = encoder.features(data.columns, data.likelihood.offset)
+    return build(encoder, Block(data.likelihood, rows.columns, rows.extra))
 
 
 def _sites(problem: Problem, state: State, inverse: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """The rows' sums at each node of r, their slopes and curvatures, and the targets of the sites' Gaussians."""
+    """The rows' sums at each node of the family's own parameters; and their slopes, curvatures and targets."""
     mean, cov = row_moments(problem.block, state.mean, inverse)
     values, slope, curvature = expect(
-        sites.gaussian, hyper.dispersion_nodes(problem.scales, state.theta), problem.terms, mean, cov
+        sites.gaussian, hyper.own_nodes(problem, state.theta), problem.likelihood, mean, cov
     )
     return values, slope, curvature, slope + np.einsum("kmi,mi->ki", curvature, mean)
 
@@ -164,7 +164,7 @@ def _on_batches(parameters: Parameters, data: Block, build: Builder) -> Floats:
         rows = np.searchsorted(chance, (np.arange(BATCH) + rng.random(BATCH)) * chance[-1] / BATCH)
         batch = data.take(rows)
         batch = batch._replace(
-            terms=batch.terms.scaled(chance[-1] / BATCH / (chance[rows] - chance[rows - 1] * (rows > 0)))
+            likelihood=batch.likelihood.scaled(chance[-1] / BATCH / (chance[rows] - chance[rows - 1] * (rows > 0)))
         )
         problem = _featured(encoder := parameters.encoder(v), batch, build)
         design, state = problem.design, state or first_state(problem, sites.first_guess)
@@ -186,8 +186,8 @@ def _on_batches(parameters: Parameters, data: Block, build: Builder) -> Floats:
             encoder, batch.columns, design.columns, (state.mean + half, inverse), slope, curvature
         )
         state = state._replace(mean=state.mean + share * move, gram=gram)
-        if problem.scales is not None:
-            theta = hyper.improve_dispersion(problem.scales, state.theta, values)[0]
+        if problem.has_own:
+            theta = hyper.improve_own(problem, state.theta, values)[0]
             state = state._replace(theta=state.theta + share * (theta - state.theta))
         first, second = first + 0.2 * (gradient - first), second + max(0.02, 1 / step) * (gradient**2 - second)
         v = np.clip(

@@ -9,23 +9,27 @@ import pandas as pd
 from scipy import sparse
 
 from polyaglm.algebra.priors import Normal
-from polyaglm.data.arrays import ArrayEncoder, as_matrix, labels_of
+from polyaglm.data.arrays import as_matrix, labels_of
 from polyaglm.data.frames import is_lazy
-from polyaglm.data.learning import learn_encoder
-from polyaglm.data.observed import ArrayData, TableData
-from polyaglm.data.response import CLASS_FAMILIES, Outcome
-from polyaglm.data.rows import Encoder, Rows
+from polyaglm.data.outcome import Outcome
+from polyaglm.data.rows import Rows
+from polyaglm.families.base import Family, Feature
 from polyaglm.fit.parts import Training
 from polyaglm.model.assemble import Built, assemble
 from polyaglm.model.base import BaseModel
 from polyaglm.model.description import Surveyed, describe
 from polyaglm.model.intercept import with_intercept
 from polyaglm.model.notes import nesting_notes
+from polyaglm.model.observed import ArrayData, TableData
 from polyaglm.model.priors import Prior, given_by
 from polyaglm.model.tally import Tally, gram_of
 from polyaglm.runtime.jit import Floats, Indices
+from polyaglm.terms.base import Encoder
+from polyaglm.terms.learning import learn_encoder
+from polyaglm.terms.matrix import ArrayEncoder
 
 PROBE_ROWS = 1000  # on which the columns are first tested for collinearity, beside three for each column
+NARROW, SMALL = 64, 1e7  # columns and cells of a sparse matrix that is quicker made dense
 
 
 def _build(
@@ -44,12 +48,12 @@ def _build(
     encoder: Encoder | None = with_intercept(data.encoder, data.tally, given_by(prior), gram)
     if encoder is not None:
         rows = encode(encoder)
-        data = data._replace(encoder=encoder, tally=Tally.of(rows, outcome, data.response))
+        data = data._replace(encoder=encoder, tally=Tally.of(rows, outcome, data.family, len(encoder.names)))
     data = data._replace(notes=data.notes + nesting_notes(data.encoder, rows))
     some = slice(None, None, 1 + len(rows) // (PROBE_ROWS + 3 * len(rows.columns)))
     probe = partial(gram_of, rows.columns[:, some], outcome.trials[some] * outcome.weights[some])
     spec, priors = describe(data, prior, probe, gram)
-    problem, coordinates = assemble(rows, outcome, data.response, priors, data.tally)
+    problem, coordinates = assemble(rows, outcome, data.family, spec.layout, priors, data.tally)
     training = Training(replace(rows, centre=coordinates.centre), outcome, table)
     return Built(spec, problem, coordinates, training, priors.default)
 
@@ -57,7 +61,7 @@ def _build(
 class Model(BaseModel):
     """A regression of `formula` on the table `data`: a data frame of pandas, polars, Arrow or Dask, or a dict.
 
-    family: "binomial", "negative_binomial", "multinomial" or "one_vs_each".
+    family: "binomial", "poisson", "negative_binomial", "multinomial" or "one_vs_each"; or a subclass of `Family`.
     trials, weights: a column's name, a number, or a value for each row.
     event: the label of the response that counts as an event.
     prior: a `Normal` on all fixed effects, or a dict from parameter names to priors or fixed values.
@@ -70,7 +74,7 @@ class Model(BaseModel):
         self,
         formula: str,
         data: Any,
-        family: str = "binomial",
+        family: str | type[Family] = "binomial",
         trials: Any = None,
         event: Any = None,
         weights: Any = None,
@@ -85,10 +89,10 @@ class Model(BaseModel):
 
             self._hold(build_from_frame(source, data, prior))
             return
-        table, response, outcome, left_out = source.read(data)
+        table, learned, outcome, left_out = source.read(data)
         encoder = learn_encoder(source.formula, table, outcome.frequency, given_by(prior), len(table))
-        tally = Tally.of(rows := encoder.rows(table), outcome, response)
-        found = Surveyed(formula, encoder, response, source.counting(data), tally, left_out, source.notes)
+        tally = Tally.of(rows := encoder.rows(table), outcome, learned, len(encoder.names))
+        found = Surveyed(formula, encoder, learned, source.counting(data), tally, left_out, source.notes)
         self._hold(_build(found, rows, outcome, prior, lambda other: other.rows(table), table))
 
     @classmethod
@@ -96,7 +100,7 @@ class Model(BaseModel):
         cls,
         X: Any,
         y: Any,
-        family: str = "binomial",
+        family: str | type[Family] = "binomial",
         trials: Any = None,
         offset: Any = None,
         weights: Any = None,
@@ -122,10 +126,10 @@ class Model(BaseModel):
         n, p = (X := as_matrix(X)).shape
         # The sparse solvers need one output and independent priors, and do not pay on a small, narrow matrix.
         covariances = isinstance(prior, Normal) and prior.precision.ndim > 1
-        dense = family in CLASS_FAMILIES or covariances or (p <= 64 and n * p < 1e7)
+        dense = Feature.SPARSE in source.family.refused or covariances or (p <= NARROW and n * p < SMALL)
         encoder = ArrayEncoder(p, sparse.issparse(X) and not dense, offset is not None, labels_of(X))
-        rows, response, outcome, left_out = source.read(encoder, X, y, trials, weights, offset)
-        counting, tally = source.counting(outcome.varied), Tally.of(rows, outcome, response)
-        found = Surveyed(f"y ~ X, with {p:,} columns", encoder, response, counting, tally, left_out, [])
+        rows, learned, outcome, left_out = source.read(encoder, X, y, trials, weights, offset)
+        counting, tally = source.counting(outcome.varied), Tally.of(rows, outcome, learned, len(encoder.names))
+        found = Surveyed(f"y ~ X, with {p:,} columns", encoder, learned, counting, tally, left_out, [])
         model._hold(_build(found, rows, outcome, prior, lambda other: other.encode(encoder.matrix(rows), rows.offset)))
         return model

@@ -4,15 +4,15 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
-from polyaglm.data.response import Response
-from polyaglm.data.rows import Encoder, GroupTerm, Rows
-from polyaglm.data.tables import TableEncoder
-from polyaglm.fit.names import moved_by
-from polyaglm.fit.separation import PRIOR_DRIVES
+from polyaglm.data.rows import Rows
+from polyaglm.families.base import Family
 from polyaglm.model.defaults import COLLINEAR, MOST_COMPARED, Gram
 from polyaglm.model.tally import GroupTally, Tally
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import listing
+from polyaglm.terms.base import Encoder
+from polyaglm.terms.group import Group
+from polyaglm.terms.table import TableEncoder
 
 NEGLIGIBLE = 1e-5  # a column's part in a collinear combination, below which it is rounding
 FAR_FROM_ZERO = 2.0  # sds; a variable whose mean is further from zero has its zero outside the data
@@ -60,7 +60,7 @@ def column_notes(encoder: Encoder, tally: Tally, probe: Gram, gram: Gram) -> tup
     if twins := [f"{names[a]} = {names[b]}" for a, b in spread.twins]:
         notes.append(f"Equal columns, whose coefficients only the prior tells apart: {listing(twins)}.")
     if len(directions := _collinear(tally, probe, gram)):
-        named = listing(moved_by(encoder, directions), 20)
+        named = listing(encoder.moved_by(directions), 20)
         notes.append(
             f"Collinear columns, whose coefficients only the prior tells apart: {named}. "
             "One is a sum of others, a factor is nested in another, or a combination of levels never occurs."
@@ -74,13 +74,14 @@ def column_notes(encoder: Encoder, tally: Tally, probe: Gram, gram: Gram) -> tup
 def nesting_notes(encoder: Encoder, rows: Rows) -> list[str]:
     """Dense columns that are the same within each level of a large factor, and so are sums of its dummies."""
     notes, p = [], len(encoder.names)
-    large = [term for term in encoder.terms if term.span and term.span.start >= p and term.numbers == []]
+    large = [term for term in encoder.products if term.span and term.span.start >= p and term.numbers == []]
     for term in (each for each in large if len(each.variables) == 1):
         dummies = rows.sparse[:, term.span.start - p : term.span.stop - p]
         level = (dummies @ np.arange(1, len(term.span) + 1)).astype(int)
         example = np.zeros(len(term.span) + 1, dtype=int)  # a row of each level
         example[level] = np.arange(len(level))
-        nested = [encoder.names[j] for j, x in enumerate(rows.columns) if np.ptp(x) and (x == x[example[level]]).all()]
+        dense = zip(encoder.names, rows.columns[:p], strict=True)
+        nested = [name for name, x in dense if np.ptp(x) and (x == x[example[level]]).all()]
         if nested:
             notes.append(
                 f"Columns that do not vary within {listing(term.variables)}, whose coefficients only the prior "
@@ -89,26 +90,26 @@ def nesting_notes(encoder: Encoder, rows: Rows) -> list[str]:
     return notes
 
 
-def outcome_notes(tally: Tally, response: Response) -> list[str]:
-    notes, rest = [], tally.dense.weight - tally.events.sum()
-    if not tally.events.all() or (not response.counts and rest <= 1e-9 * tally.dense.weight):
-        what = "Every trial is an event" if tally.events.all() else "There are no events"
-        notes.append(f"{'A class is never seen' if response.classes else what}, so {PRIOR_DRIVES}.")
-    if tally.offset_range[1] - tally.offset_range[0] > WIDEST_OFFSET:
-        notes.append("The offset varies by over 50 on the log scale. An exposure goes in as offset(log(...)).")
-    return notes
+def one_sided_note(tally: Tally, family: Family) -> list[str]:
+    """If some kind of outcome never occurs."""
+    rest = tally.dense.weight - tally.events.sum()
+    if tally.events.all() and not (family.bounded and rest <= 1e-9 * tally.dense.weight):
+        return []
+    what = "Every trial is an event" if tally.events.all() else "There are no events"
+    return [f"{'A class is never seen' if family.classes else what}, so the prior drives the posterior."]
 
 
-def group_notes(term: GroupTerm, tally: GroupTally, response: Response) -> list[str]:
+def offset_note(tally: Tally) -> list[str]:
+    if tally.offset_range[1] - tally.offset_range[0] <= WIDEST_OFFSET:
+        return []
+    return ["The offset varies by over 50 on the log scale. An exposure goes in as offset(log(...))."]
+
+
+def group_notes(term: Group, tally: GroupTally, family: Family) -> list[str]:
     notes, spread = [], tally.spread
     if len(term.levels) == 1:
         notes.append(f"{term.name!r} has one group, so only the prior decides its sd.")
-    elif tally.single and spread.anchor is not None:
-        cause = (
-            "its sd and the dispersion describe the same variation, and mostly the prior tells them apart"
-            if response.counts
-            else "the data cannot tell its sd from the size of the coefficients, and only the prior does"
-        )
+    elif tally.single and spread.anchor is not None and (cause := family.one_row_groups()):
         notes.append(f"Each level of {term.name!r} has one observation, so {cause}. Drop that group term.")
     far = ~spread.constant & (np.abs(spread.mean) > FAR_FROM_ZERO * spread.sd)
     for effect in (

@@ -1,5 +1,6 @@
 """The default priors, with a user's laid over them."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -8,19 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from polyaglm.algebra.priors import DefaultDispersion, HalfStudentT, Normal, Positive
-from polyaglm.algebra.scales import GroupPrior
-from polyaglm.data.learning import Given
-from polyaglm.data.response import Response
-from polyaglm.data.rows import Encoder
+from polyaglm.algebra.priors import HalfStudentT, Normal, Positive
+from polyaglm.algebra.scales import Parameter
+from polyaglm.families.base import Family
 from polyaglm.fit.conflict import DefaultPrior
-from polyaglm.fit.names import by_class, coefficient_names, correlation_names, sd_names, user_names
+from polyaglm.fit.layout import Layout
 from polyaglm.model.defaults import Gram, Slopes, default_slopes
-from polyaglm.model.tally import INTERCEPT_SD, SLOPE_SD, Tally
+from polyaglm.model.tally import INTERCEPT_SD, Tally
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing, unknown
+from polyaglm.terms.base import SD_SCALE, Encoder
+from polyaglm.terms.learning import Given
 
 type Prior = Normal | dict[str, Normal | Positive | float] | None
+
+FIRST_SD = 0.25  # where a random term's sd starts, as a share of its default prior's scale
 
 
 class FixedPrior(NamedTuple):
@@ -31,14 +34,14 @@ class FixedPrior(NamedTuple):
     sparse_precision: Floats
     held: Indices  # booleans: fixed at the mean
     centred: Indices  # for each output, whether the intercept's prior is at the mean of the predictors
+    anchor: int | None = None  # a free constant column, against which the others may be centred
 
 
 @dataclass(frozen=True)
 class Priors:
     fixed: FixedPrior
     default: DefaultPrior | None  # the part of that which the user did not give
-    groups: list[GroupPrior]
-    dispersion: Positive | float | None
+    theta: list[Parameter]
     lines: dict[str, str]  # for printing
 
 
@@ -60,16 +63,18 @@ def _positive(name: str, prior: Any) -> Positive | float:
     )
 
 
-def _check_names(own: dict[str, Any], encoder: Encoder, response: Response) -> None:
-    names = coefficient_names(encoder, response)
-    names += [name for term in encoder.groups for name in sd_names(term)] + ["dispersion"] * response.counts
+def _check_names(own: dict[str, Any], encoder: Encoder, layout: Layout) -> None:
+    names = layout.names()
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"More than one parameter is called {listing(repeated)}. Rename a column, or drop a repeated term."
         )
-    for name in own.keys() - {*names, *user_names(encoder)} if own else ():
-        if any(name in correlation_names(term) for term in encoder.groups):
-            raise ValueError(f"The prior of {name!r} cannot be changed. For no correlation write (x || group).")
+    for name in own.keys() & {name for term in encoder.random for name in term.correlation_names()}:
+        raise ValueError(f"The prior of {name!r} cannot be changed. For no correlation write (x || group).")
+    for_every_class = (
+        [*encoder.user_names, *(name for term in encoder.random for name in term.sd_names())] if own else []
+    )
+    for name in own.keys() - {*names, *for_every_class} if own else ():
         raise unknown("prior name", name, names)
 
 
@@ -77,8 +82,8 @@ def _line(mean: float, sd: float) -> str:
     return f"Normal({mean + 0:.4g}, {sd:.4g})"
 
 
-def _all_given(prior: Normal, encoder: Encoder, response: Response) -> tuple[FixedPrior, dict[str, str]]:
-    names, outputs = coefficient_names(encoder, response), response.outputs
+def _all_given(prior: Normal, encoder: Encoder, family: Family) -> tuple[FixedPrior, dict[str, str]]:
+    names, outputs = family.by_output(encoder.user_names), family.outputs
     width, dense = len(names) // outputs, len(encoder.names) * outputs
     each = outputs > 1 and width in (prior.mean.size, *prior.precision.shape[:1]) and width > 1  # one class's prior
     mean, precision = prior.expand(width if each else len(names))
@@ -92,14 +97,14 @@ def _all_given(prior: Normal, encoder: Encoder, response: Response) -> tuple[Fix
     return FixedPrior(mean, precision[:dense], precision[dense:], *none), lines
 
 
-def _default(encoder: Encoder, response: Response, tally: Tally, slopes: Slopes) -> DefaultPrior:
+def _default(encoder: Encoder, family: Family, tally: Tally, slopes: Slopes) -> DefaultPrior:
     """Before any of the user's priors. The intercept's mean cancels the mean offset."""
-    spread, outputs, anchor = tally.dense, response.outputs, tally.dense.anchor
+    spread, outputs, anchor = tally.dense, family.outputs, tally.dense.anchor
     size = 1.0 if anchor is None else spread.mean[anchor]
     mean, sd = np.zeros(len(slopes.sd)), slopes.sd.copy()
     levels = tally.fixed.dummies_of_one() if anchor is None else []  # kept by the user's prior on one of them
     mean[levels if anchor is None else anchor], sd[levels] = -tally.offset_sum / spread.weight / size, INTERCEPT_SD
-    names = by_class(encoder.names + encoder.sparse_names, response)
+    names = family.by_output(encoder.names + encoder.sparse_names)
     moments, applies = (np.tile(mean, outputs), np.tile(sd, outputs)), np.ones(len(names), dtype=bool)
     return DefaultPrior(names, *moments, slopes.root, anchor, spread.mean / size, applies, outputs)
 
@@ -140,27 +145,51 @@ def _overlaid(
     return FixedPrior(mean, joint, precision[size:], held, centred), replace(default, applies=applies), lines
 
 
-def resolve(prior: Prior, encoder: Encoder, response: Response, tally: Tally, gram: Gram) -> Priors:
-    own, default = dict(prior) if isinstance(prior, dict) else {}, None
-    _check_names(own, encoder, response)
-    if isinstance(prior, Normal):
-        fixed, lines = _all_given(prior, encoder, response)
-    else:
-        slopes = default_slopes(tally.fixed, len(encoder.names), encoder.terms, gram)
-        fixed, default, lines = _overlaid(_default(encoder, response, tally, slopes), own, encoder, slopes)
+def _over_all_columns(fixed: FixedPrior, layout: Layout, tally: Tally) -> FixedPrior:
+    """With the columns of dense random terms, whose precision is 1 until their sds are known; and with its anchor."""
+    spread, size = tally.dense, len(fixed.precision)
+    free = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed.held[: tally.count])
+    fixed = fixed._replace(anchor=next(iter(free.tolist()), None))
+    if size == layout.dense:
+        return fixed
+    places, (mean, held) = layout.fixed[:size], (np.zeros(layout.dense, each) for each in (float, bool))
+    mean[places], held[places] = fixed.mean[:size], fixed.held[:size]
+    precision = np.eye(layout.dense)
+    precision[np.ix_(places, places)] = fixed.precision if fixed.precision.ndim > 1 else np.diag(fixed.precision)
+    return fixed._replace(mean=np.r_[mean, fixed.mean[size:]], precision=precision, held=np.r_[held, fixed.held[size:]])
 
-    def choose(name: str, default: Positive) -> Positive | float:
-        chosen = _positive(name, own.get(name, default))
-        lines[name] = f"fixed at {chosen:g}" if isinstance(chosen, float) else str(chosen)
+
+def theta_priors(
+    own: dict[str, Any], family: Family, layout: Layout, tally: Tally
+) -> tuple[list[Parameter], dict[str, str]]:
+    """Of the random terms' sds and correlations and the family's own parameters, and a line for each."""
+    theta, lines = [], {}
+
+    def choose(prefix: str, name: str, default: Positive) -> Positive | float:
+        chosen = _positive(name, own.get(prefix + name, own.get(name, default)))
+        lines[prefix + name] = f"fixed at {chosen:g}" if isinstance(chosen, float) else str(chosen)
         return chosen
 
-    groups = []
-    for term, (spread, _) in zip(encoder.groups, tally.groups, strict=True):
-        working = term._replace(effects=term.columns)
-        scales = SLOPE_SD / np.where(spread.constant, 1.0, spread.sd)
-        chosen = [choose(name, HalfStudentT(3, scale)) for name, scale in zip(sd_names(working), scales, strict=True)]
-        groups.append(GroupPrior(len(term.levels), chosen, scales.tolist()))
-        lines[sd_names(working)[0]] += " at the mean of its slopes' variables" * bool(term.basis[0, 1:].any())
-        lines |= dict.fromkeys(correlation_names(working), "Huang and Wand's, with 3 degrees of freedom")
-    dispersion = choose("dispersion", DefaultDispersion()) if response.counts else None
-    return Priors(fixed, default, groups, dispersion, lines)
+    spreads = (each.spread for each in tally.groups)
+    for term, prefix, _, _ in layout.parts:
+        units = [1.0] if term.dense else np.where((spread := next(spreads)).constant, 1.0, spread.sd).tolist()
+        for name, scale in zip(names := term.sd_names(working=True), np.divide(SD_SCALE, units).tolist(), strict=True):
+            theta.append(Parameter(choose(prefix, name, HalfStudentT(3, scale)), math.log(FIRST_SD * scale), scale))
+        lines[prefix + names[0]] += " at the mean of its slopes' variables" * bool(term.basis[0, 1:].any())
+        for name in term.correlation_names(working=True):
+            theta.append(Parameter(None, 0.0))
+            lines[prefix + name] = "Huang and Wand's, with 3 degrees of freedom"
+    theta += [Parameter(choose("", name, prior), math.log(start)) for name, prior, start in family.parameters]
+    return theta, lines
+
+
+def resolve(prior: Prior, encoder: Encoder, family: Family, layout: Layout, tally: Tally, gram: Gram) -> Priors:
+    own, default = dict(prior) if isinstance(prior, dict) else {}, None
+    _check_names(own, encoder, layout)
+    if isinstance(prior, Normal):
+        fixed, lines = _all_given(prior, encoder, family)
+    else:
+        slopes = default_slopes(tally.fixed, len(encoder.names), encoder.products, gram)
+        fixed, default, lines = _overlaid(_default(encoder, family, tally, slopes), own, encoder, slopes)
+    theta, more = theta_priors(own, family, layout, tally)
+    return Priors(_over_all_columns(fixed, layout, tally), default, theta, lines | more)

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from polyaglm.algebra.dense import add_gram
-from polyaglm.algebra.likelihood import Terms
-from polyaglm.data.response import Outcome, Response
+from polyaglm.algebra.likelihood import Likelihood
+from polyaglm.data.outcome import Outcome
 from polyaglm.data.rows import Rows
+from polyaglm.families.base import Family, Feature
 from polyaglm.runtime.jit import Floats, Indices, jit
 from polyaglm.runtime.threads import over_columns, serial_blas, spans
 
 SLOPE_SD, INTERCEPT_SD = 2.5, 10.0  # of the default prior, on the scale of the predictor
+BY_COLUMN: tuple[Any, ...] = ("mean", "squares", "values", "key")  # the fields of a `Spread` with an entry for each
 
 
 @jit(reorder=True)
@@ -82,11 +84,13 @@ class Spread:
         keys = self.key + other.key, self.key_of_ones + other.key_of_ones
         return Spread(total, self.mean + gap * other.weight / total, squares, values, *keys)
 
+    def first(self, count: int) -> "Spread":
+        """Of the first few columns."""
+        return replace(self, **{name: getattr(self, name)[:count] for name in BY_COLUMN})
+
     def beside(self, other: "Spread") -> "Spread":
         """With other columns of the same rows."""
-        fields = ("mean", "squares", "values", "key")
-        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
-        return replace(self, **joined)
+        return replace(self, **{name: np.r_[getattr(self, name), getattr(other, name)] for name in BY_COLUMN})
 
     @property
     def sd(self) -> Floats:
@@ -140,9 +144,10 @@ class Spread:
         return list(zip(order[:-1][same].tolist(), order[1:][same].tolist(), strict=True))
 
 
-def count_table(terms: Terms) -> pd.Series:
-    """The total weight of each distinct count."""
-    return pd.Series(terms.weights).groupby(np.round(terms.trials / terms.weights)).sum()
+def response_table(rows: Likelihood) -> pd.Series:
+    """The total weight of each distinct response."""
+    responses = np.round(rows.events[0] / rows.weights, 6) if rows.pools else rows.events[0]
+    return pd.Series(rows.weights).groupby(responses).sum()
 
 
 def gram_of(columns: Floats, frequency: Floats, which: Indices, centre: Floats) -> Floats:
@@ -162,39 +167,53 @@ class GroupTally(NamedTuple):
 @dataclass(frozen=True)
 class Tally:
     rows: int
-    dense: Spread
+    columns: Spread  # all dense ones
+    count: int  # of those, which come first, that are fixed effects
     offset_sum: float  # weighted
     constant: float  # of the log-likelihood
     events: Floats  # for each output
-    counts: Any  # for a count model, the weight of each distinct count; otherwise 0
+    responses: pd.Series | None  # the `response_table`, if the family has parameters of its own
     offset_range: tuple[float, float]
     sparse: Spread | None  # this and the groups' are of data in memory alone
     groups: list[GroupTally]
 
     @classmethod
-    def of(cls, rows: Rows, outcome: Outcome, response: Response) -> "Tally":
-        response.check_offset(rows.offset)
+    def of(cls, rows: Rows, outcome: Outcome, family: Family, count: int) -> "Tally":
+        """`count` is the number of dense fixed effects."""
         frequency, weights = outcome.frequency, outcome.weights
-        counts = count_table(response.terms(outcome, rows.offset)) if response.counts else 0
-        totals = float(frequency @ rows.offset), float(response.constants(outcome) @ weights), outcome.events @ weights
-        sparse = None if rows.sparse is None else Spread.of_sparse(rows.sparse, frequency)
-        single = outcome.trials.max() == 1 if rows.groups else False
-        groups = [
-            GroupTally(Spread.of(term.values, frequency), bool(single and np.bincount(term.codes).max() == 1))
-            for term in rows.groups
-        ]
         offsets = float(rows.offset.min()), float(rows.offset.max())
-        return cls(len(rows), Spread.of(rows.columns, frequency), *totals, counts, offsets, sparse, groups)
+        if any(offsets):
+            family.require(Feature.OFFSET)
+        single = outcome.trials.max() == 1 if rows.groups else False
+        return cls(
+            rows=len(rows),
+            columns=Spread.of(rows.columns, frequency),
+            count=count,
+            offset_sum=float(frequency @ rows.offset),
+            constant=float(family.log_constant(outcome) @ weights),
+            events=outcome.events @ weights,
+            responses=response_table(family.rows(outcome, rows.offset)) if family.parameters else None,
+            offset_range=offsets,
+            sparse=None if rows.sparse is None else Spread.of_sparse(rows.sparse, frequency),
+            groups=[
+                GroupTally(Spread.of(term.values, frequency), bool(single and np.bincount(term.codes).max() == 1))
+                for term in rows.groups
+            ],
+        )
+
+    @cached_property
+    def dense(self) -> Spread:
+        """Of the fixed effects' dense columns."""
+        return self.columns if self.count == len(self.columns.mean) else self.columns.first(self.count)
 
     @cached_property
     def fixed(self) -> Spread:
-        """Of the dense and then the sparse columns."""
+        """Of their dense and then their sparse columns."""
         return self.dense if self.sparse is None else self.dense.beside(self.sparse)
 
     def __add__(self, other: "Tally") -> "Tally":
-        counts = self.counts.add(other.counts, fill_value=0) if isinstance(self.counts, pd.Series) else 0
-        totals = self.offset_sum + other.offset_sum, self.constant + other.constant, self.events + other.events
+        sums = ("rows", "columns", "offset_sum", "constant", "events")
+        responses = None if self.responses is None else self.responses.add(other.responses, fill_value=0)
         offsets = self.offset_range + other.offset_range
-        return Tally(
-            self.rows + other.rows, self.dense + other.dense, *totals, counts, (min(offsets), max(offsets)), None, []
-        )
+        added = {name: getattr(self, name) + getattr(other, name) for name in sums}
+        return replace(self, responses=responses, offset_range=(min(offsets), max(offsets)), **added)
