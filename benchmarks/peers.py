@@ -47,7 +47,7 @@ def numpyro_sampler(model, draws, dense, bits, warmup=NUMPYRO_WARMUP, chains=CHA
     columns, events, trials, counts, frequencies = (
         np.array(each, dtype=f"float{bits}", order="C") for each in (X.T, events, trials, counts, frequencies)
     )
-    y, family, product = events[0], model.spec.response.family, quickest_product(columns, len(events))
+    y, family, product = events[0], model.spec.family.name, quickest_product(columns, len(events))
 
     def density():
         beta = numpyro.sample("beta", dist.Normal(0, 2.5).expand([len(events), X.shape[1]]))
@@ -87,7 +87,7 @@ def nutpie_sampler(model, draws, low_rank):
     import pytensor.tensor as pt
 
     X, events, trials, groups = arrays(model)
-    y, family = events[0], model.spec.response.family
+    y, family = events[0], model.spec.family.name
     counts, frequencies = np.unique(y, return_counts=True)
     with pm.Model() as peer:
         if family == "multinomial":

@@ -23,7 +23,7 @@
 # %%
 import pandas as pd
 
-from polyaglm.fit.storage import load
+from polyaglm.fit.loading import load
 from polyaglm.study.figures import RESULTS, say, show
 from polyaglm.study.studies import study_model
 

@@ -44,7 +44,7 @@ def test_tables_have_their_documented_shape(fit, trial):
     predicted = fit.predict(new)
     assert predicted.index.equals(new.index) and np.all(predicted["lower"] < predicted["mean"])
     assert fit.predict(trial.iloc[:0]).empty
-    if fit.spec.response.classes:
+    if fit.spec.family.classes:
         assert list(predicted["mean"]) == ["blue", "green", "red"]
         np.testing.assert_allclose(predicted["mean"].sum(axis=1), 1)
 
@@ -71,7 +71,7 @@ def test_a_saved_fit_is_the_same(fit, trial, tmp_path):
 def test_effects_plots_and_arviz_work_for_every_model(fit):
     assert np.isfinite(fit.effects()).all().all() and fit.simulate(draws=50, seed=0).shape == (50, 300)
     figures = [fit.plot.forest(exponentiate=True), fit.plot.effect("age"), fit.plot.calibration(), fit.plot.trace()]
-    figures += [] if fit.spec.response.classes else [fit.plot.rootogram()]
+    figures += [] if fit.spec.family.classes else [fit.plot.rootogram()]
     figures += [fit.plot.shrinkage()] if fit.spec.encoder.groups else []
     assert all(figure.axes[0].has_data() for figure in figures)
     tree = fit.to_arviz()

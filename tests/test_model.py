@@ -285,7 +285,7 @@ def test_things_that_never_vary(trial):
     assert "'site'" in pg.Model("y ~ site", trial.assign(site="a")).spec.notes[0]
     table = trial.rename(columns={"party": "class"})
     assert (
-        pg.Model("class ~ age", table, "multinomial", weights=trial.party != "blue").spec.response.classes[0] == "green"
+        pg.Model("class ~ age", table, "multinomial", weights=trial.party != "blue").spec.family.classes[0] == "green"
     )
 
 

@@ -14,8 +14,9 @@ import pandas as pd
 from scipy import sparse
 
 import polyaglm as pg
-from polyaglm.data.response import CLASS_FAMILIES, FAMILIES
-from polyaglm.runtime.cache import _Uncached, cache_for
+from polyaglm.families.base import Feature
+from polyaglm.families.known import FAMILIES
+from polyaglm.runtime.cache import Uncached, cache_for
 from polyaglm.runtime.messages import check_known
 
 ROWS = 120  # enough for every fit to be well behaved
@@ -23,15 +24,14 @@ DRAWS = 50  # of each chain: enough for LOO to smooth its weights
 SPARSE_COLUMNS = 70  # a narrower sparse matrix would be made dense
 INDUCING = 8  # points of the Gaussian process; fewer than the rows, as in a large fit
 
-# The column of the table that each family takes as its response. A family that is not here takes "count".
-RESPONSES = {"binomial": "event"} | dict.fromkeys(CLASS_FAMILIES, "label")
 # The right-hand side of the formula, for each structure that a formula can state.
 FORMULAS = {
     "plain": "x + z",
     "groups": "x + (1 | group)",
+    "smooth": "s(x, k=5)",
 }
 STRUCTURES = (*FORMULAS, "sparse", "process")
-NOT_OFFERED = {(family, "groups") for family in CLASS_FAMILIES}
+NOT_OFFERED = {(name, "groups") for name, family in FAMILIES.items() if Feature.SPARSE in family.refused}
 KINDS = ("distribution", *FAMILIES, *STRUCTURES)
 
 
@@ -49,7 +49,8 @@ def _table() -> pd.DataFrame:
 
 def _model(family: str, structure: str) -> tuple[pg.Model | pg.GaussianProcess, object]:
     """A tiny model, and inputs for it to predict at."""
-    table, response = _table(), RESPONSES.get(family, "count")
+    table, kind = _table(), FAMILIES[family]
+    response = "label" if kind.reads_tables else "event" if kind.bounded else "count"
     if structure == "sparse":
         X = sparse.random_array((ROWS, SPARSE_COLUMNS), density=0.1, format="csr", rng=0)
         return pg.Model.from_arrays(X, table[response], family), X
@@ -68,7 +69,8 @@ def _use_model(family: str, structure: str) -> None:
             fit.predict(inputs)
             fit.loo()
         model.approximate("cavi", seed=0)
-        model.sample(DRAWS, warmup=0, chains=1, seed=0, method="gibbs")
+        if FAMILIES[family].likelihood.has_polya_gamma:
+            model.sample(DRAWS, warmup=0, chains=1, seed=0, method="gibbs")
 
 
 def _use_distribution() -> None:
@@ -101,4 +103,4 @@ def steps(kinds: Sequence[str] = ()) -> Iterator[tuple[str, Callable[[], None]]]
 def cache_folder() -> Path | None:
     """The folder under which compiled code is stored, or None if some could not be stored."""
     own = cache_for(steps).cache_path  # each folder of source files has its own, and this is the top one's
-    return None if own is None or _Uncached.said else Path(own).parent
+    return None if own is None or Uncached.said else Path(own).parent

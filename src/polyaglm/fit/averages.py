@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyaglm.data.rows import Rows
-from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.pieces import piece_size
 from polyaglm.fit.population import Population
 from polyaglm.fit.predictor import Predictor
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.threads import spans
+from polyaglm.terms.table import TableEncoder
 
 type Named = dict[Any, Floats]  # draws (outputs, S) of each result
 
@@ -51,7 +51,7 @@ def _total(predictor: Predictor, people: Population, setting: Setting, less: Pre
     The variance that a process's inducing points leave out is drawn for each row on its own, so it averages out.
     """
     total: Any = 0.0
-    for piece in spans(len(people.table), piece_size(len(predictor.draws.spec.encoder.names))):
+    for piece in spans(len(people.table), piece_size(predictor.layout.width)):
         some, own = people.take(piece), setting.take(piece)
         weights = some.weights * (1.0 if own.factor is None else own.factor)
 
@@ -66,7 +66,7 @@ def _total(predictor: Predictor, people: Population, setting: Setting, less: Pre
 
 def _importance(centre: Predictor, people: Population) -> Floats:
     """Each row's share of a sample: half by its weight, and half by its weighted prediction."""
-    pieces = spans(len(people.table), piece_size(len(centre.draws.spec.encoder.names)))
+    pieces = spans(len(people.table), piece_size(centre.layout.width))
     means = np.concatenate([centre.mean(encode(centre, people.take(piece)))[-1, :, 0] for piece in pieces])
     weighted = people.weights * np.clip(means, 1e-100, 1e100)
     return (people.weights / people.weights.sum() + weighted / weighted.sum()) / 2

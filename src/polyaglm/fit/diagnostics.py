@@ -58,3 +58,13 @@ def complaints(table: pd.DataFrame, method: str) -> list[str]:
     if ess.min() < 400:
         found.append(f"The effective sample size is only {ess.min():.0f} for {ess.idxmin()!r}; 400 are advised.")
     return [f"{each} {remedy}" for each in found]
+
+
+def divergences(count: int, draws: int) -> list[str]:
+    """A divergent move is rejected, so the draws stay exact; but they may be slow to reach where it arose."""
+    if not count:
+        return []
+    return [
+        f"{count:,} of the moves behind {draws:,} draws diverged, so the chains may be slow to reach part of the "
+        "posterior. Check that a longer run agrees, or give the sds or the largest effects firmer priors."
+    ]

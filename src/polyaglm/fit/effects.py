@@ -8,16 +8,16 @@ import pandas as pd
 
 from polyaglm.data import columns, frames, labels
 from polyaglm.data.expressions import Expression
-from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.averages import Named, Setting, averages, encode
 from polyaglm.fit.population import Population
 from polyaglm.fit.predictor import Predictor
 from polyaglm.fit.summary import summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
+from polyaglm.terms.table import TableEncoder
 
 MOST_LEVELS = 30  # a factor with more is left out of the table of all effects
-GRID_POINTS = 15
+GRID_POINTS, CURVE_POINTS = 15, 60  # the second for a variable whose effect has a shape of its own
 STEP = 1e-4  # of a central difference, in the variable's sds, unless a row needs less
 REFINEMENT, MOST_REFINEMENTS = 30, 8  # a row's step is divided by the first until its slope moves by under...
 SLOPE_ERROR = 1e-3  # ... this share
@@ -84,7 +84,8 @@ class Averager:
             return levels
         low, high = self._quantiles(variable, [0.01, 0.99])
         low, high = (low, high) if low < high else self._quantiles(variable, [0.0, 1.0])
-        return [low + (high - low) * share for share in np.linspace(0, 1, GRID_POINTS)]
+        count = CURVE_POINTS if self.formula and variable in self.formula.curved() else GRID_POINTS
+        return [low + (high - low) * share for share in np.linspace(0, 1, count)]
 
     def effects(self, variable: str) -> Named:
         """Each level against the reference, or the slope per unit.
@@ -135,7 +136,7 @@ class Averager:
         return None if len(rough) else ends(slice(None), step)  # as for sqrt(x) at 0, whose slope is infinite
 
     def table_of(self, draws: Named, level: float) -> pd.DataFrame:
-        classes = self.predictor.response.classes
+        classes = self.predictor.family.classes
         index = pd.MultiIndex.from_product([list(draws), classes]) if classes else pd.Index(list(draws))
         values = np.vstack([np.empty((0, len(self.predictor.draws.x))), *draws.values()])
         return summarise(index, values.T, level)

@@ -1,17 +1,16 @@
 """A fit as the tree of data sets that ArviZ takes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from polyaglm.fit.draws import Draws
 from polyaglm.fit.loo import log_likelihood
+from polyaglm.fit.parts import Training, required
 from polyaglm.fit.predictor import Predictor, simulate
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
-
-if TYPE_CHECKING:
-    from polyaglm.fit.fit import Fit
 
 MOST_CELLS = 5e7  # rows times draws, above which the pointwise groups must be asked for
 
@@ -21,47 +20,49 @@ def _safe(name: str) -> str:
     return name + "_" if name in ("chain", "draw", "row") else name.replace("/", "∕")
 
 
-def to_arviz(fit: "Fit", pointwise: bool | None) -> xr.DataTree:
-    draws, shape, dims = fit.stacked, fit.x.shape[:2], ["chain", "draw"]
+def to_arviz(draws: Draws, chains: int, training: Training | None, pointwise: bool | None) -> xr.DataTree:
+    shape, dims = (chains, len(draws.x) // chains), ["chain", "draw"]
     coords: dict[str, Any] = {name: np.arange(size) for name, size in zip(dims, shape, strict=True)}
     names, values = draws.parameters()
     posterior = {_safe(name): (dims, values[:, j].reshape(shape)) for j, name in enumerate(names)}
     levels = {}
-    for g, term in enumerate(fit.spec.encoder.groups):
-        levels[level := _safe(f"{term.name}_level")] = term.levels
-        for effect, effects in zip(term.effects, draws.effects(g).transpose(2, 0, 1), strict=True):
-            posterior[_safe(f"{effect}|{term.name}")] = ([*dims, level], effects.reshape(*shape, -1))
+    for part in draws.spec.layout.parts:
+        levels[level := _safe(f"{part.term.name}_level")] = part.term.levels
+        for name, effects in zip(part.term.variable_names(), draws.effects(part).transpose(2, 0, 1), strict=True):
+            posterior[_safe(part.prefix + name)] = ([*dims, level], effects.reshape(*shape, -1))
     groups = {"posterior": xr.Dataset(posterior, coords | levels)}
-    weights = None if fit.training is None else fit.training.outcome.weights
+    weights = None if training is None else training.outcome.weights
     if pointwise is None:
         pointwise = (
-            weights is not None and _are_copies(fit, weights) and int(weights.sum()) * len(draws.x) <= MOST_CELLS
+            weights is not None and _are_copies(draws, weights) and int(weights.sum()) * len(draws.x) <= MOST_CELLS
         )
-    groups |= _pointwise(fit, coords) if pointwise else {}
+    groups |= _pointwise(draws, required(training), coords) if pointwise else {}
     return xr.DataTree.from_dict(groups)
 
 
-def _are_copies(fit: "Fit", weights: Floats) -> bool:
-    return not fit.spec.counting.survey and not (weights % 1).any()
+def _are_copies(draws: Draws, weights: Floats) -> bool:
+    return not draws.spec.counting.survey and not (weights % 1).any()
 
 
-def _pointwise(fit: "Fit", coords: dict[str, Any]) -> dict[str, xr.Dataset]:
+def _pointwise(draws: Draws, training: Training, coords: dict[str, Any]) -> dict[str, xr.Dataset]:
     """ArviZ knows no weights, so a row appears as often as its weight says."""
-    (rows, outcome, _), predictor, name = fit.trained_on(), Predictor(fit.stacked), _safe(fit.spec.response.name)
-    if not _are_copies(fit, outcome.weights):
+    (rows, outcome, _), predictor, name = training, Predictor(draws), _safe(draws.spec.family.response)
+    if not _are_copies(draws, outcome.weights):
         raise ValueError("ArviZ cannot take survey weights or fractional ones. Use fit.loo(), or pointwise=False.")
     check_room(
-        3 * outcome.weights.sum() * len(fit.stacked.x), "The pointwise groups", "Use fit.loo(), which works in blocks."
+        3 * outcome.weights.sum() * len(draws.x), "The pointwise groups", "Use fit.loo(), which works in blocks."
     )
     if (outcome.weights != 1).any():
         copies = np.repeat(np.arange(len(rows)), outcome.weights.astype(int))
         rows, outcome = rows.take(copies), outcome.take(copies)
     parts = predictor.blocks(lambda some, span: log_likelihood(predictor, some, outcome.take(span)), rows)
     drawn, groups, place = {"log_likelihood": np.vstack(list(parts)).T}, {}, {"row": np.arange(len(rows))}
-    if not fit.spec.response.classes or outcome.trials.max() == 1:
+    if not draws.spec.family.classes or outcome.trials.max() == 1:
         drawn["posterior_predictive"] = simulate(predictor, rows, outcome.trials, 0)
         observed = np.arange(1, len(outcome.events) + 1) @ outcome.events
         groups["observed_data"] = xr.Dataset({name: ("row", observed.astype(np.int64))}, place)
     for group, array in drawn.items():
-        groups[group] = xr.Dataset({name: ([*coords, "row"], array.reshape(*fit.x.shape[:2], -1))}, coords | place)
+        groups[group] = xr.Dataset(
+            {name: ([*coords, "row"], array.reshape(*map(len, coords.values()), -1))}, coords | place
+        )
     return groups

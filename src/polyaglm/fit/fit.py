@@ -2,6 +2,7 @@
 
 import html
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,30 +14,26 @@ from polyaglm.data import columns
 from polyaglm.data.arrays import vector
 from polyaglm.data.frames import as_table, column_names, is_frame, is_lazy
 from polyaglm.data.rows import Rows
-from polyaglm.data.tables import TableEncoder
 from polyaglm.distribution.stream import Seed
 from polyaglm.fit import population, storage
 from polyaglm.fit.conflict import DefaultPrior, prior_note
-from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, watched
+from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, divergences, watched
+from polyaglm.fit.draws import Draws
 from polyaglm.fit.effects import MOST_LEVELS, Averager
 from polyaglm.fit.loo import Loo, loo
-from polyaglm.fit.names import effect_names
-from polyaglm.fit.parts import Draws, Gaussian, Spec, Training
+from polyaglm.fit.parts import Gaussian, Spec, Training, required
 from polyaglm.fit.pieces import in_pieces
 from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulate
-from polyaglm.fit.separation import PRIOR_DRIVES, separation_note
+from polyaglm.fit.separation import separation_note
 from polyaglm.fit.summary import normal_rows, summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known, listing, notice
+from polyaglm.terms.table import TableEncoder
 
 if TYPE_CHECKING:
     from polyaglm.fit.plots import Plots
 
 MISPLACED_OFFSET = "`offset` goes with new rows, for a model built from arrays."
-POISSON_LIKE = (
-    "The counts may vary no more than Poisson counts do, so the data put no upper bound on the dispersion. "
-    "It has no mean or sd to show: read its median and interval."
-)
 
 
 class Fit:
@@ -75,7 +72,7 @@ class Fit:
         size = (
             f"{len(self.x)} chains of {self.x.shape[1]:,} draws" if self.gaussian is None else f"ELBO {self.elbo:.2f}"
         )
-        return f"{self.spec.title}\n{self.spec.response.describe()}\nmethod: {self.info['method']}; {size}"
+        return f"{self.spec.title}\n{self.spec.family.describe()}\nmethod: {self.info['method']}; {size}"
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary()
@@ -86,16 +83,19 @@ class Fit:
     def notes(self) -> list[str]:
         """What the data cannot tell: collinear columns, separation, where the default prior decides, and the like."""
         draws, found = self.stacked, []
-        if self.info["method"] != "prior" and not any(PRIOR_DRIVES in each for each in self.spec.notes):
+        if self.info["method"] != "prior" and not self.spec.one_sided:
             note = None if self.training is None else separation_note(draws, self.training)
             if note is None and self._default_prior is not None:
                 note = prior_note(self._default_prior, draws.thinned(4000).x[:, draws.fixed])
             found += [note] if note else []
-        found += [POISSON_LIKE] if self.info["method"] != "prior" and draws.dispersion_unbounded else []
-        found = [note for note in found if note not in self.spec.notes]  # a loaded fit has them already
+        found += [] if self.info["method"] == "prior" else self._meanless.values()
         for note in found:
             notice(note)
         return self.spec.notes + found
+
+    @cached_property
+    def _meanless(self) -> dict[str, str]:
+        return self.spec.family.meanless(self.stacked.own)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -112,7 +112,7 @@ class Fit:
         else:
             some = watched(len(names))
             table = summarise([names[j] for j in some], values[:, some], 0.95, self._chains)
-        found = complaints(table, self.info["method"])
+        found = complaints(table, self.info["method"]) + divergences(self.info.get("divergences", 0), len(values))
         for each in found:
             notice(each)
         return found
@@ -122,15 +122,14 @@ class Fit:
         return self.stacked
 
     def trained_on(self) -> Training:
-        if self.training is None:
-            raise ValueError(
-                "This needs the training rows, which saved fits, estimators and fits on Dask do not hold. "
-                "Pass new data, or open the file with pg.load(path, model)."
-            )
-        return self.training
+        return required(self.training)
 
     def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each parameter. `exponentiate` turns the fixed effects into odds or rate ratios."""
+        """A row for each parameter.
+
+        level: the probability inside the interval from `lower` to `upper`.
+        exponentiate: give the fixed effects as odds or rate ratios.
+        """
         fixed = self.stacked.fixed
         if exponentiate:
             names, values = self.stacked.parameters()
@@ -144,24 +143,25 @@ class Fit:
         if self.gaussian:
             mean, sd = self.gaussian.mean[fixed], self.gaussian.sd[fixed]
             if (basis := self.spec.encoder.basis) is not None:
-                matrix = sparse.block_diag([basis.matrix()] * self.spec.response.outputs, format="csr")
-                mean, sd = self.gaussian.mapped(fixed, matrix, self.stacked.to_user(self.stacked.x[:, fixed]))
+                matrix = sparse.block_diag([basis.matrix()] * self.spec.family.outputs, format="csr")
+                mean, sd = self.gaussian.mapped(fixed, matrix, self.stacked.fixed_effects())
             table.iloc[: len(fixed)] = normal_rows(mean, sd, level, exponentiate)
-        if self._use().dispersion_unbounded:
-            table.loc["dispersion", table.columns.intersection(["mean", "sd", "mcse"])] = np.nan
+        self._use()
+        for name in self._meanless:
+            table.loc[name, table.columns.intersection(["mean", "sd", "mcse"])] = np.nan
         return table
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """The summary's columns for each level of each group, named like `1|centre[a]`."""
+        """The summary's columns, with intervals of this `level`, for each group's effects: `1|centre[a]`, and so on."""
         draws = self._use()
         tables = [] if self.spec.encoder.groups else [summarise([], draws.x[:, :0], level, self._chains)]
-        for g, term in enumerate(self.spec.encoder.groups):
-            effects = draws.effects(g).reshape(len(draws.x), -1)
-            tables.append(table := summarise(effect_names(term), effects, level, self._chains))
+        for part in self.spec.layout.groups:
+            term, effects = part.term, draws.effects(part).reshape(len(draws.x), -1)
+            tables.append(table := summarise(term.effect_names(), effects, level, self._chains))
             if self.gaussian:
                 matrix = sparse.kron(sparse.eye_array(len(term.levels)), sparse.csr_array(term.basis), format="csr")
                 matrix.eliminate_zeros()
-                moments = self.gaussian.mapped(slice(*draws.edges[g : g + 2]), matrix, effects)
+                moments = self.gaussian.mapped(part.x, matrix, effects)
                 table.iloc[:] = normal_rows(*moments, level, False)
         return pd.concat(tables)
 
@@ -192,6 +192,7 @@ class Fit:
     ) -> pd.DataFrame:
         """`mean`, `lower` and `upper` for each row of `new`, or of the training data.
 
+        level: the probability inside the interval.
         kind: "mean" (the probability or expected count), "link" (the linear predictor) or "outcome" (a new count).
         groups: "known" uses each row's group and draws unseen ones; "typical" sets effects to 0; "new" draws all.
         offset: the new rows' offset, for a model built from arrays.
@@ -199,7 +200,7 @@ class Fit:
         check_known("kind", kind, ["mean", "link", "outcome"])
         if is_lazy(new):
             raise ValueError("To predict for Dask data, use new.map_partitions(fit.predict).")
-        if kind == "outcome" and self.spec.response.classes:
+        if kind == "outcome" and self.spec.family.classes:
             raise ValueError("A class has no interval. Use the probabilities, or fit.simulate for new labels.")
         predictor = self._predictor(groups)
 
@@ -210,7 +211,7 @@ class Fit:
             return predict(predictor, self.gaussian, rows, level, kind, index)
 
         new = self._converted(new)
-        table = in_pieces(some, new, offset, len(self.spec.encoder.names))
+        table = in_pieces(some, new, offset, self.spec.layout.width)
         self._note_unseen(new, groups)
         return table
 
@@ -220,7 +221,7 @@ class Fit:
             return new
         if not isinstance(encoder := self.spec.encoder, TableEncoder):
             return as_table(new)
-        used = {*encoder.variables(), self.spec.response.trials, self.spec.counting.trials}
+        used = {*encoder.variables(), self.spec.family.trials, self.spec.counting.trials}
         return as_table(new, [name for name in column_names(new) if name in used] or None)
 
     def _note_unseen(self, new: Any, groups: str) -> None:
@@ -233,7 +234,7 @@ class Fit:
             )
 
     def _trials(self, new: Any, trials: Any, n: int) -> Floats:
-        stated = self.spec.counting.trials or self.spec.response.trials
+        stated = self.spec.counting.trials or self.spec.family.trials
         if trials is None and new is None:
             return self.trained_on().outcome.trials
         if trials is None and isinstance(stated, str):
@@ -252,11 +253,17 @@ class Fit:
         trials: Any = None,
         offset: Any = None,
     ) -> Any:
-        """Predictive draws of the outcome, (draws, rows): counts of events, or labels. At most the fit's own draws."""
+        """Predictive draws of the outcome, (draws, rows): counts of events, or labels.
+
+        new, groups, offset: as for `predict`.
+        draws: how many, and at most as many as the fit has.
+        seed: a whole number or a NumPy generator.
+        trials: a number or a value for each row; by default, those of `new` or of the training rows.
+        """
         rows = self._rows(new, offset, groups)[0]
         self._note_unseen(new, groups)
         codes = simulate(self._predictor(groups, draws), rows, self._trials(new, trials, len(rows)), seed)
-        return np.array(self.spec.response.classes)[codes] if self.spec.response.classes else codes
+        return np.array(self.spec.family.classes)[codes] if self.spec.family.classes else codes
 
     @property
     def predictors(self) -> list[str]:
@@ -281,7 +288,7 @@ class Fit:
         """Each predictor's average effect on the probability or expected count.
 
         data: the rows to average over; by default the training rows. They count by their trials and weights.
-        groups, offset: as for `predict`.
+        level, groups, offset: as for `predict`.
         weights: a column's name or a value for each row of `data`, in place of its trials and weights.
         """
         averager = self._averager(data, groups, offset, weights)
@@ -344,8 +351,12 @@ class Fit:
         """An xarray DataTree. `pointwise` adds the log-likelihood and predictive draws: by default, if small."""
         from polyaglm.fit.export import to_arviz
 
-        return to_arviz(self, pointwise)
+        return to_arviz(self.stacked, len(self.x), self.training, pointwise)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, whole or not at all. `pg.load` opens it."""
-        storage.save(self, path)
+        """Write one netCDF file at `path`, whole or not at all. `pg.load` opens it."""
+        info = self.info | ({"checksum": self.training.checksum()} if self.training else {})
+        stored = storage.Stored(
+            replace(self.spec, notes=self.notes), self.x, self.theta, info, self.gaussian, self.omega
+        )
+        storage.save(stored, path)

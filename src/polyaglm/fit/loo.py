@@ -1,60 +1,53 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln, gammaln, logsumexp
+from scipy.special import logsumexp
 
 from polyaglm.algebra.cubature import cubature, sigmoid_rule
-from polyaglm.algebra.likelihood import Terms, pointwise
+from polyaglm.algebra.likelihood import Likelihood, pointwise
 from polyaglm.algebra.problem import extra_covariance
 from polyaglm.algebra.vector import exp_negative
-from polyaglm.data.response import Outcome
+from polyaglm.data.outcome import Outcome
 from polyaglm.data.rows import Rows
 from polyaglm.fit.parts import Training
 from polyaglm.fit.predictor import Predictor
 from polyaglm.runtime.jit import Floats, jit
 from polyaglm.runtime.messages import notice
 
-if TYPE_CHECKING:
-    from polyaglm.fit.fit import Fit
-
 NO_VARIANCE = 1e-6  # left out by inducing points; less cannot change a score
 FEWEST = 25  # draws; the Pareto tail is fitted to a fifth of them
 SMOOTH_ALL, HEAVY = 5000, 10.0  # on more rows, only those with a weight of this many times their mean are smoothed
 
 
-def _integrated(terms: Terms, r: Floats, eta: Floats, extra: Floats) -> Floats:
+def _integrated(likelihood: Likelihood, own: Floats, eta: Floats, extra: Floats) -> Floats:
     """The log-likelihood averaged over the variance `extra` (n,) that a process's inducing points leave out of η."""
     if len(eta) == 1:  # many trials, or a large count, make the likelihood narrow and need a finer rule
-        nodes, weights = sigmoid_rule((extra * np.maximum(terms.trials, 1)).max())
+        nodes, weights = sigmoid_rule((extra * np.maximum(likelihood.trials, likelihood.events[0]).clip(1)).max())
     else:
         nodes, weights = cubature(len(eta), 5)
     shifts = nodes.reshape(len(weights), -1) @ np.linalg.cholesky(extra_covariance(len(eta))).T
     total = np.full(eta.shape[1:], -np.inf)
     for shift, weight in zip(shifts, weights, strict=True):
-        total = np.logaddexp(
-            total, pointwise(terms, r, eta + np.outer(shift, np.sqrt(extra))[..., None]) + np.log(weight)
-        )
+        moved = eta + np.outer(shift, np.sqrt(extra))[..., None]
+        total = np.logaddexp(total, pointwise(likelihood, own, moved) + np.log(weight))
     return total
 
 
 def log_likelihood(predictor: Predictor, rows: Rows, outcome: Outcome) -> Floats:
     """Of one copy of each row, (n, S), with every constant. One-vs-each is scored by its softmax predictions."""
-    response, r = predictor.response, predictor.draws.dispersion
-    terms = response.terms(outcome._replace(weights=np.ones(len(rows))), np.zeros(len(rows)))
+    family, own = predictor.family, predictor.draws.own
+    likelihood = family.rows(outcome._replace(weights=np.ones(len(rows))), np.zeros(len(rows)))
     eta = predictor.link(replace(rows, extra=None))
     exact = rows.extra is None or rows.extra.max(initial=0) < NO_VARIANCE
-    values = pointwise(terms, r, eta) if exact else _integrated(terms, r, eta, np.asarray(rows.extra))
-    if (constants := response.constants(outcome)).any():
+    values = pointwise(likelihood, own, eta) if exact else _integrated(likelihood, own, eta, np.asarray(rows.extra))
+    if (constants := family.log_constant(outcome)).any():
         values += constants[:, None]
-    if response.counts:
-        counts, where = np.unique(outcome.events[0], return_inverse=True)
-        y = np.maximum(counts, 1)[:, None]
-        values += np.where(counts[:, None] > 0, gammaln(y) - betaln(y, r), 0.0)[where]  # log Γ(y + r) / Γ(r)
+    if (normaliser := family.log_normaliser(outcome, own)) is not None:
+        values += normaliser
     return values
 
 
@@ -74,7 +67,7 @@ class Loo:
 
     @property
     def se(self) -> float:
-        return _error(self.pointwise["elpd"].to_numpy(), self.pointwise["weight"].to_numpy())
+        return standard_error(self.pointwise["elpd"].to_numpy(), self.pointwise["weight"].to_numpy())
 
     @property
     def unreliable(self) -> int:
@@ -87,7 +80,7 @@ class Loo:
         )
 
 
-def _error(values: Floats, weights: Floats) -> float:
+def standard_error(values: Floats, weights: Floats) -> float:
     return float(np.sqrt(weights @ (values - np.average(values, weights=weights)) ** 2))
 
 
@@ -145,29 +138,3 @@ def loo(predictor: Predictor, training: Training) -> Loo:
     if result.unreliable:
         notice(f"{result.unreliable} rows have Pareto k above 0.7: they sway the fit too much for LOO to be reliable.")
     return result
-
-
-def compare(fits: "dict[str, Fit] | list[Fit]") -> pd.DataFrame:
-    """Models of the same rows, best first by LOO, with each one's difference from the best and that one's error."""
-    fits = fits if isinstance(fits, dict) else {f"{j}: {fit.spec.title}": fit for j, fit in enumerate(fits)}
-    trained = [fit.trained_on() for fit in fits.values()]
-    if any(not np.array_equal(a, b) for each in trained for a, b in zip(each.outcome, trained[0].outcome, strict=True)):
-        raise ValueError(
-            "To be compared, fits must have the same responses in the same rows. Were different rows dropped?"
-        )
-    scores = {name: fit.loo() for name, fit in fits.items()}
-    best = max(scores.values(), key=lambda each: each.elpd)
-    table = {
-        name: {
-            "elpd": each.elpd,
-            "se": each.se,
-            "p_loo": each.p_loo,
-            "difference": each.elpd - best.elpd,
-            "difference_se": _error(
-                each.pointwise["elpd"].to_numpy() - best.pointwise["elpd"].to_numpy(), trained[0].outcome.weights
-            ),
-            "unreliable": each.unreliable,
-        }
-        for name, each in scores.items()
-    }
-    return pd.DataFrame.from_dict(table, orient="index").sort_values("elpd", ascending=False)

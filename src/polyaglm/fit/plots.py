@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,14 +11,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from polyaglm.data.labels import label as label_of
+from polyaglm.fit.draws import Draws
+from polyaglm.fit.parts import Spec, Training
 from polyaglm.fit.predictor import Predictor, simulate
 from polyaglm.fit.style import BLUE, GREY, ORANGE, STYLE, colour
 from polyaglm.fit.summary import interval, summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
-
-if TYPE_CHECKING:
-    from polyaglm.fit.fit import Fit
 
 MOST_ROWS = 20_000  # a rootogram of more rows uses a sample
 
@@ -41,13 +40,28 @@ def _intervals(axes: Any, table: pd.DataFrame, places: Any, **style: Any) -> Non
     axes.plot(places, table["mean"], "o", **{"color": BLUE} | style)
 
 
+class Plotted(Protocol):
+    """What the figures need of a `Fit`."""
+
+    spec: Spec
+    stacked: Draws
+
+    def trained_on(self) -> Training: ...
+    def draws(self) -> pd.DataFrame: ...
+    def summary(self, level: float, *, exponentiate: bool) -> pd.DataFrame: ...
+    def effect(self, variable: str, values: Any, data: Any, level: float) -> pd.DataFrame: ...
+
+
 class Plots:
-    def __init__(self, fit: "Fit") -> None:
-        self._fit, self._response = fit, fit.spec.response
+    def __init__(self, fit: Plotted) -> None:
+        self._fit, self._family = fit, fit.spec.family
 
     @_styled
     def forest(self, names: list[str] | None = None, level: float = 0.95, *, exponentiate: bool = False) -> Figure:
-        """Means and intervals of the first 40 fixed effects but the intercepts, or of `names`."""
+        """Means and intervals of the first 40 fixed effects but the intercepts, or of `names`.
+
+        level, exponentiate: as for `Fit.summary`.
+        """
         table = self._fit.summary(level, exponentiate=exponentiate)
         for name in names or []:
             check_known("parameter", name, table.index)
@@ -59,7 +73,7 @@ class Plots:
         axes.plot(table["mean"], places, "o", color=BLUE)
         axes.axvline(float(exponentiate), color=GREY, lw=0.8)
         axes.set_yticks(places, table.index)
-        scale = ("rate ratio" if self._response.counts else "odds ratio") if exponentiate else "coefficient"
+        scale = self._family.words.ratio if exponentiate else "coefficient"
         axes.set(xlabel=f"{scale}, with its {level:.0%} interval", ylim=(0.4 - len(table), 0.6))
         if exponentiate:
             axes.set_xscale("log")
@@ -69,8 +83,8 @@ class Plots:
 
     @_styled
     def effect(self, variable: str, values: Any = None, data: Any = None, level: float = 0.95) -> Figure:
-        """The average prediction against one variable."""
-        table, classes = self._fit.effect(variable, values, data, level), self._response.classes
+        """The average prediction against one `variable`. `values`, `data` and `level` are those of `Fit.effect`."""
+        table, classes = self._fit.effect(variable, values, data, level), self._family.classes
         figure, axes = plt.subplots(figsize=(4.4, 3.0))
         for k, label in enumerate(classes or [None]):
             part = table.xs(label, level=1) if classes else table
@@ -85,7 +99,7 @@ class Plots:
                 axes.set_xlim(-0.5, len(part) - 0.5)
         if part.index.dtype.kind == "M":
             figure.autofmt_xdate()
-        axes.set(xlabel=variable, ylabel="average " + ("expected count" if self._response.counts else "probability"))
+        axes.set(xlabel=variable, ylabel=f"average {self._family.words.mean}")
         if classes:
             axes.legend()
         return figure
@@ -97,11 +111,11 @@ class Plots:
 
     @_styled
     def calibration(self, bins: int = 10) -> Figure:
-        """Observed against predicted outcomes in bins of the prediction, with the 95% range that the model expects."""
+        """Observed against predicted outcomes in `bins` of the prediction, with the model's own 95% range."""
         rows, outcome, _ = self._fit.trained_on()
         predictor = Predictor(self._fit.stacked.thinned(int(np.clip(2e7 / len(rows), 20, 400))))
         predicted = np.hstack(list(predictor.blocks(lambda some, _: predictor.mean(some).mean(axis=2), rows)))
-        events, classes = outcome.events, self._response.classes
+        events, classes = outcome.events, self._family.classes
         events = np.vstack([outcome.trials - events.sum(axis=0), events]) if classes else events
         figure, axes = plt.subplots(figsize=(4.4, 3.6))
         for k, (mean, seen) in enumerate(zip(predicted, events * outcome.weights, strict=True)):
@@ -110,17 +124,14 @@ class Plots:
             which[order] = np.unique(
                 (bins * (size[order].cumsum() - size[order] / 2) / size.sum()).astype(int), return_inverse=True
             )[1]
-            noise = (
-                mean + mean**2 * (1 / predictor.draws.dispersion).mean() if self._response.counts else mean * (1 - mean)
-            )
+            noise = self._family.variance(mean, predictor.draws.own)
             total, x, y, variance = (np.bincount(which, each) for each in (size, size * mean, seen, size * noise))
             label = f" {classes[k]}" if classes else None
             ends = (x + np.outer([-1.96, 1.96], np.sqrt(variance))) / total
-            axes.vlines(x / total, *np.clip(ends, 0, None if self._response.counts else 1), color=colour(k), alpha=0.4)
+            axes.vlines(x / total, *np.clip(ends, 0, 1 if self._family.bounded else None), color=colour(k), alpha=0.4)
             axes.plot(x / total, y / total, "o", color=colour(k), label=label)
         axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
-        what = "mean count" if self._response.counts else "probability"
-        axes.set(xlabel=f"predicted {what}", ylabel=f"observed {what.replace('probability', 'share')}")
+        axes.set(xlabel=f"predicted {self._family.words.mean}", ylabel=f"observed {self._family.words.observed}")
         if classes:
             axes.legend()
         return figure
@@ -128,7 +139,7 @@ class Plots:
     @_styled
     def rootogram(self) -> Figure:
         """How often each count was seen, against the model's 95% predictive range, on a square-root scale."""
-        if self._response.classes:
+        if self._family.classes:
             raise ValueError("A rootogram needs counts. For classes use the calibration plot.")
         rows, outcome, predictor = self._some_rows()
         top = outcome.events.max() + 1
@@ -151,13 +162,16 @@ class Plots:
         axes.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
         labels = [f"{a:.0f}" if b - a == 1 else f"{a:.0f}–{b - 1:.0f}" for a, b in pairwise(edges)]
         axes.set_xticks(places, labels, rotation=90 * (top > 30))
-        axes.set(xlabel=self._response.name, ylabel="rows (square-root scale)", ylim=(0, None))
+        axes.set(xlabel=self._family.response, ylabel="rows (square-root scale)", ylim=(0, None))
         axes.legend()
         return figure
 
     @_styled
     def shrinkage(self, group: str | None = None) -> Figure:
-        """Each group's own rate beside the model's, for at most 60 groups spread from lowest to highest."""
+        """Each group's own rate beside the model's, for at most 60 groups spread from lowest to highest.
+
+        group: the name of the grouping; by default the one with most levels.
+        """
         terms = [term.name for term in self._fit.spec.encoder.groups]
         if not terms:
             raise ValueError("The model has no group effects.")
@@ -189,7 +203,7 @@ class Plots:
             rotation=90 * (sum(len(term.levels[j]) + 1 for j in shown) > 60),
             fontsize=9 if len(shown) < 30 else 6,
         )
-        axes.set(xlabel=term.name, ylabel="mean count" if self._response.counts else "probability")
+        axes.set(xlabel=term.name, ylabel=self._family.words.mean)
         axes.legend()
         return figure
 

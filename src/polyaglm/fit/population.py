@@ -8,10 +8,10 @@ import pandas as pd
 from polyaglm.algebra.repeats import repeats
 from polyaglm.data import columns, frames
 from polyaglm.data.arrays import labels_of, upright, vector
-from polyaglm.data.tables import TableEncoder
 from polyaglm.fit.parts import Spec, Training
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import listing, notice
+from polyaglm.terms.table import TableEncoder
 
 
 class Population(NamedTuple):
@@ -37,11 +37,11 @@ def _of_matrix(spec: Spec, matrix: Any) -> pd.DataFrame:
         raise ValueError("Average effects are not offered for sparse input.")
     if inputs.labels and labels_of(matrix):
         return frames.as_table(matrix, inputs.labels)
-    matrix = matrix.toarray() if hasattr(matrix, "toarray") else upright(matrix) if inputs.width == 1 else matrix
+    matrix = matrix.toarray() if hasattr(matrix, "toarray") else upright(matrix) if inputs.count == 1 else matrix
     table = frames.as_table(matrix if frames.is_frame(matrix) else pd.DataFrame(np.asarray(matrix), copy=False))
-    if table.shape[1] != inputs.width:
-        raise ValueError(f"X has {table.shape[1]} columns, but the model has {inputs.width}.")
-    return table.set_axis(inputs.labels or [f"x{j}" for j in range(inputs.width)], axis=1)
+    if table.shape[1] != inputs.count:
+        raise ValueError(f"X has {table.shape[1]} columns, but the model has {inputs.count}.")
+    return table.set_axis(inputs.labels or [f"x{j}" for j in range(inputs.count)], axis=1)
 
 
 def _counts(column: pd.Series) -> Floats:

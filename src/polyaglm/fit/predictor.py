@@ -2,21 +2,21 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import ndtri
 
-from polyaglm.algebra.cubature import sigmoid_rule
 from polyaglm.algebra.problem import extra_covariance
-from polyaglm.algebra.vector import exp_negative
 from polyaglm.data.rows import Rows
 from polyaglm.distribution.stream import Seed, draw_key
-from polyaglm.fit.parts import Draws, Gaussian
+from polyaglm.families.base import Family, Feature
+from polyaglm.fit.draws import Draws
+from polyaglm.fit.parts import Gaussian
 from polyaglm.fit.summary import interval, tails
-from polyaglm.runtime.jit import Floats, jit
+from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import check_room
 from polyaglm.runtime.threads import serial_blas, spans, thread_map
 
@@ -27,41 +27,36 @@ def _noise(name: str, count: int, width: int) -> Floats:
     return np.random.default_rng(zlib.crc32(name.encode())).permuted(np.tile(quantiles[:, None], width), axis=0)
 
 
-@jit()
-def _to_probability(values: Floats) -> None:
-    for i in range(values.size):
-        e = exp_negative(-abs(values[i]))
-        values[i] = (1.0 if values[i] > 0.0 else e) / (1.0 + e)
-
-
 class Predictor:
     """groups: "known" uses each row's own group, drawing those not seen in training; "new" draws every group
     afresh; "typical" sets the effects to zero."""
 
     def __init__(self, draws: Draws, groups: str = "known") -> None:
-        self.draws, self.groups, self.response = draws, groups, draws.spec.response
-        self.dense = (
-            draws.x[:, : draws.edges[0]].reshape(len(draws.x), self.response.outputs, -1).transpose(1, 2, 0).copy()
-        )
-        self.sparse = draws.x[:, draws.edges[-1] :].T.copy()
+        self.draws, self.groups, self.family = draws, groups, draws.spec.family
+        self.layout = draws.spec.layout
+        self.dense, self.sparse = draws.dense.transpose(1, 2, 0).copy(), draws.x[:, self.layout.sparse].T.copy()
+
+    @cached_property
+    def _roots(self) -> list[Floats]:
+        return [self.draws.root(part) for part in self.layout.groups]
 
     def link(self, rows: Rows, rng: np.random.Generator | None = None) -> Floats:
         """(K, n, S). With `rng`, what inducing points leave out is drawn for each row on its own."""
         draws, count = self.draws, len(self.draws.x)
         eta = np.matmul(rows.columns.T, self.dense, order="C")
         if rows.offset.any():
-            self.response.check_offset(rows.offset)
+            self.family.require(Feature.OFFSET)
             eta += rows.offset[:, None]
         if rows.sparse is not None:
             eta += rows.sparse @ self.sparse
         for g, part in enumerate([] if self.groups == "typical" else rows.groups):
-            term, k = draws.spec.encoder.groups[g], len(part.values)
+            (term, _, places, _), k = self.layout.groups[g], len(part.values)
             codes, where = np.unique(part.codes, return_inverse=True)
             fresh = (codes >= len(term.levels)) | (self.groups == "new")
-            effects = draws.x[:, draws.edges[g] + np.where(fresh, 0, codes)[:, None] * k + np.arange(k)]
+            effects = draws.x[:, places.start + np.where(fresh, 0, codes)[:, None] * k + np.arange(k)]
             for j in np.flatnonzero(fresh):
                 level = term.levels[codes[j]] if codes[j] < len(term.levels) else part.new[codes[j] - len(term.levels)]
-                effects[:, j] = np.einsum("sab,sb->sa", draws.group_roots[g], _noise(f"{g}:{level}", count, k))
+                effects[:, j] = np.einsum("sab,sb->sa", self._roots[g], _noise(f"{g}:{level}", count, k))
             for a in range(k):
                 eta += effects[:, :, a].T[where] * part.values[a][:, None]
         if rows.extra is not None:
@@ -71,31 +66,14 @@ class Predictor:
 
     def mean(self, rows: Rows, rng: np.random.Generator | None = None) -> Floats:
         """The probability or expected count, (1, n, S); for classes every class's probability."""
-        eta = self.link(rows, rng)
-        if self.response.counts:
-            with np.errstate(over="ignore"):
-                return np.exp(eta, out=eta)
-        if not self.response.classes:
-            _to_probability(eta.reshape(-1))
-            return eta
-        eta = np.concatenate([np.zeros_like(eta[:1]), eta])
-        np.exp(eta - eta.max(axis=0), out=eta)
-        return eta / eta.sum(axis=0)
+        return self.family.mean(self.link(rows, rng))
 
     def outcomes(self, rows: Rows, trials: Floats, rng: np.random.Generator) -> Any:
         """New counts, or classes by number, (n, S)."""
-        mean = self.mean(rows, rng)
-        if self.response.counts:
-            r = self.draws.dispersion
-            return rng.poisson(np.minimum(rng.gamma(r, np.minimum(mean[0], 1e100) / r), 1e18))
-        if not self.response.classes:
-            if (trials == 1).all():
-                return (rng.random(mean[0].shape) < mean[0]).astype(np.int64)
-            return rng.binomial(trials.astype(np.int64)[:, None], mean[0])
-        return (rng.random(mean.shape[1:]) > mean.cumsum(axis=0)[:-1]).sum(axis=0)
+        return self.family.simulate(self.mean(rows, rng), trials, self.draws.own, rng)
 
     def blocks[T](self, function: Callable[[Rows, slice], T], rows: Rows, draws: int | None = None) -> Iterator[T]:
-        size = 250_000 // ((draws or len(self.draws.x)) * self.response.outputs)
+        size = 250_000 // ((draws or len(self.draws.x)) * self.family.outputs)
         pieces = spans(len(rows), max(size, 16)) or [slice(0, 0)]
         with serial_blas():
             for some in spans(len(pieces), 64):
@@ -106,39 +84,29 @@ def _summarised(values: Floats, level: float) -> Floats:
     return np.array([values.mean(axis=-1), *interval(values, level)])
 
 
-def _in_closed_form(gaussian: Gaussian, rows: Rows, level: float, kind: str, counts: bool) -> Floats:
+def _in_closed_form(gaussian: Gaussian, rows: Rows, level: float, kind: str, family: Family) -> Floats:
     mean = gaussian.mean @ rows.columns + rows.offset
     variance = ((np.asarray(gaussian.root) @ rows.columns) ** 2).sum(axis=0) + (0 if rows.extra is None else rows.extra)
-    sd = np.sqrt(variance)
-    lower, upper = (mean + ndtri(q) * sd for q in tails(level))
     if kind == "link":
-        return np.array([mean, lower, upper])[:, None]
-    if counts:
-        return np.exp([mean + variance / 2, lower, upper])[:, None]
-    expected, sizes = np.empty(len(mean)), np.frexp(np.maximum(variance, 2.0**-12))[1] // 2
-    for size in np.unique(sizes):  # a rule by each row's own variance
-        nodes, weights = sigmoid_rule(4.0 ** (size + 1))
-        expected[sizes == size] = weights @ expit(mean[sizes == size] + nodes[:, None] * sd[sizes == size])
-    return np.array([expected, expit(lower), expit(upper)])[:, None]
+        return np.array([mean, *(mean + ndtri(q) * np.sqrt(variance) for q in tails(level))])[:, None]
+    return np.array([family.expected_mean(mean, variance), *family.limits(mean, variance, tails(level))])[:, None]
 
 
 def predict(
     predictor: Predictor, gaussian: Gaussian | None, rows: Rows, level: float, kind: str, index: Any
 ) -> pd.DataFrame:
-    response = predictor.response
+    family = predictor.family
     code: Any = slice(None)
-    if gaussian is not None and gaussian.root is not None and not response.classes:
-        parts = predictor.blocks(
-            lambda some, _: _in_closed_form(gaussian, some, level, kind, response.counts), rows, 16
-        )
+    if gaussian is not None and gaussian.root is not None and not family.classes:
+        parts = predictor.blocks(lambda some, _: _in_closed_form(gaussian, some, level, kind, family), rows, 16)
     else:
         values = predictor.link if kind == "link" else predictor.mean
         distinct, _, code = rows.distinct()
         parts = predictor.blocks(lambda some, _: _summarised(values(some), level), distinct)
     table = np.concatenate(list(parts), axis=2)[..., code]
     names: Any = ["mean", "lower", "upper"]
-    if response.classes:
-        names = pd.MultiIndex.from_product([names, response.classes[kind == "link" :]])
+    if family.classes:
+        names = pd.MultiIndex.from_product([names, family.classes[kind == "link" :]])
     return pd.DataFrame(table.reshape(len(names), len(rows)).T, index, names)
 
 

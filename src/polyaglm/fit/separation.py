@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from polyaglm.data import labels
-from polyaglm.data.tables import TableEncoder
-from polyaglm.fit.names import moved_by
-from polyaglm.fit.parts import Draws, Training
+from polyaglm.fit.draws import Draws
+from polyaglm.fit.parts import Training
 from polyaglm.runtime.jit import Floats, Indices
 from polyaglm.runtime.messages import listing
+from polyaglm.terms.table import TableEncoder
 
-PRIOR_DRIVES = "the prior drives the posterior"  # a fit that has a note with these words needs no second
 MOST_COEFFICIENTS, MOST_ENTRIES = 300, 300_000  # of a linear program
 MOST_ROUNDS = 10  # of adding to it the rows that its answer breaks
 SOME_ROWS = 500  # looked at first, evenly spread; and as many of the most uncertain
@@ -20,18 +19,20 @@ SOME_ROWS = 500  # looked at first, evenly spread; and as many of the most uncer
 def separation_note(draws: Draws, training: Training) -> str | None:
     if training.rows.extra is not None:
         return None
+    training = training._replace(rows=training.rows.first(len(draws.spec.encoder.names)))
     names, where = _by_any_direction(draws, training)
-    if draws.spec.response.outputs == 1:
+    if draws.spec.family.outputs == 1:
         names += _by_one_column(draws, training) or ([] if names else _by_the_mean(draws, training))
     if not names:
         return None
-    return f"The outcomes are separated through {listing(dict.fromkeys(names))}{where}, so {PRIOR_DRIVES} there."
+    through = listing(dict.fromkeys(names))
+    return f"The outcomes are separated through {through}{where}, so the prior drives the posterior there."
 
 
 def _sides(draws: Draws, training: Training) -> tuple[Any, Any]:
     """The rows that would lose if their predictor fell, and those that would if it rose."""
     events = training.outcome.events[0]
-    return events > 0, (events < training.outcome.trials) | draws.spec.response.counts
+    return events > 0, (events < training.outcome.trials) | (not draws.spec.family.bounded)
 
 
 def _by_one_column(draws: Draws, training: Training) -> list[str]:
@@ -44,7 +45,7 @@ def _by_one_column(draws: Draws, training: Training) -> list[str]:
         places += (len(rows.columns) + np.flatnonzero(positive & ((up @ size > 0) != (down @ size > 0)))).tolist()
     direction = np.zeros((1, len(encoder.names) + len(encoder.sparse_names)))
     direction[0, places] = 1
-    return moved_by(encoder, direction)
+    return encoder.moved_by(direction)
 
 
 def _by_the_mean(draws: Draws, training: Training) -> list[str]:
@@ -53,13 +54,13 @@ def _by_the_mean(draws: Draws, training: Training) -> list[str]:
     mean, p = draws.thinned(400).x[:, draws.fixed].mean(axis=0), len(encoder.names)
     score = mean[:p] @ rows.columns + (0 if rows.sparse is None else rows.sparse @ mean[p:])
     apart = score[up].min(initial=np.inf) > score[down].max(initial=-np.inf)
-    return [name for name in moved_by(encoder, mean[None]) if name != "Intercept"] if apart else []
+    return [name for name in encoder.moved_by(mean[None]) if name != "Intercept"] if apart else []
 
 
 def _suspects(draws: Draws, training: Training) -> Indices:
     """Some rows, those with the vaguest predictors first; or none, if no predictor is vague enough to be suspect."""
     rows, p = training.rows, len(training.rows.columns)
-    beta = draws.thinned(100).x[:, : draws.edges[0]].reshape(-1, draws.spec.response.outputs, p)
+    beta = draws.thinned(100).dense[..., :p]
     chosen = np.arange(0, len(rows), 1 + len(rows) // SOME_ROWS)
     if len(rows) > SOME_ROWS:  # a few draws show where the predictor moves most, however rare those rows are
         gap = (beta[0, 0] - beta[len(beta) // 3, 0], beta[-1, -1] - beta[len(beta) // 2, -1])
@@ -76,8 +77,8 @@ def _by_any_direction(draws: Draws, training: Training) -> tuple[list[str], str]
 
     Each outcome seen in a row must not lose against any other. A count can always be higher, and lower unless 0.
     """
-    response, outcome, columns = draws.spec.response, training.outcome, training.rows.columns
-    p, outputs = len(columns), response.outputs
+    family, outcome, columns = draws.spec.family, training.outcome, training.rows.columns
+    p, outputs = len(columns), family.outputs
     if not 0 < p * outputs <= MOST_COEFFICIENTS or (most := MOST_ENTRIES // (p * outputs**2)) < min(
         p, len(training.rows)
     ):
@@ -86,7 +87,7 @@ def _by_any_direction(draws: Draws, training: Training) -> tuple[list[str], str]
         return [], ""
     from scipy.optimize import linprog
 
-    first = np.ones(len(outcome.trials)) if response.counts else outcome.trials - outcome.events.sum(axis=0)
+    first = outcome.trials - outcome.events.sum(axis=0) if family.bounded else np.ones(len(outcome.trials))
     seen, unit = np.vstack([first, outcome.events]) > 0, np.eye(outputs + 1)[:, 1:]
     scale = np.maximum(np.maximum(columns.max(axis=1), -columns.min(axis=1)), 1e-300)
     total = (((outputs + 1) * seen[1:] - seen.sum(axis=0)) @ columns.T / scale).ravel()  # of all rows' gains
@@ -118,4 +119,4 @@ def _described(draws: Draws, training: Training, direction: Floats, gaining: Ind
         found = {name: table[name][gaining].drop_duplicates() for name in factors}
         shared = [f"{name} is {labels.label(each.iloc[0])!r}" for name, each in found.items() if len(each) == 1]
     where = f" in the rows where {' and '.join(shared)}" if shared else ""
-    return moved_by(encoder, direction) if gaining.any() else [], where
+    return encoder.moved_by(direction) if gaining.any() else [], where

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from polyaglm.algebra.logistic import FIRST_XI
 from polyaglm.algebra.priors import Normal
 from polyaglm.inference import sites
 from polyaglm.inference.variational import first_state, iterates, optimise
@@ -25,7 +26,7 @@ def cavi_path(X: Floats, model: Model) -> Iterator[Result]:
 def cavi(data: Result, prior_precision: float, tolerance: float, max_iterations: int) -> Result:
     X = basis(data["x"])
     model = Model.from_arrays(X, data["y"], prior=Normal(0, precision=prior_precision))
-    path, xi, converged = [], sites.FIRST_XI, False
+    path, xi, converged = [], FIRST_XI, False
     for step in cavi_path(X, model):
         path.append(step)
         converged, xi = bool(np.abs(step["xi"] - xi).max() < tolerance), step["xi"]

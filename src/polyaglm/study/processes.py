@@ -5,7 +5,6 @@ from scipy.special import expit
 
 from polyaglm.algebra.cubature import hermite
 from polyaglm.algebra.problem import Block
-from polyaglm.data.response import CLASS_FAMILIES
 from polyaglm.inference import sites
 from polyaglm.inference.bound import State, factor_of, invert, row_moments
 from polyaglm.inference.svi import stochastic
@@ -58,11 +57,11 @@ def classes(seed: int) -> Result:
     X, y = table[["Europe", "Blair"]].to_numpy(float), table["vote"].to_numpy()
     held, (axes, points) = np.random.default_rng(seed).random(len(y)) < 1 / 3, _grid(X)
     found: Result = {"axes": axes, "held": held.sum()}
-    for family in CLASS_FAMILIES:
+    for family in ("multinomial", "one_vs_each"):
         fit = GaussianProcess(X[~held], y[~held], family).approximate(seed=seed)
         predicted = fit.predict(X[held])
         p = predicted["mean"].to_numpy().ravel()
-        seen = (y[held, None] == np.array(fit.spec.response.classes)).ravel()
+        seen = (y[held, None] == np.array(fit.spec.family.classes)).ravel()
         bins = np.array_split(np.argsort(p, kind="stable"), 10)
         curve = np.array([[p[each].mean(), seen[each].mean()] for each in bins]).T
         scores = {
@@ -80,7 +79,7 @@ def svi(seed: int, inducing: int, epochs: int) -> Result:
     X, y, X_test, y_test = flights()
     model = GaussianProcess(X, y, inducing=inducing)
     problem, test = model.problem, model.spec.encoder.encode(X_test)
-    block, (nodes, weights) = Block(problem.terms, test.columns, test.extra), hermite(12)
+    block, (nodes, weights) = Block(problem.likelihood, test.columns, test.extra), hermite(12)
 
     def loss(state: State) -> float:
         mean, cov = row_moments(block, state.mean, invert(factor_of(problem.design, state.gram, state.weights)))

@@ -52,13 +52,13 @@ def _diagnostics(fit: Fit) -> list[str]:
 
 
 def _estimates(fit: Fit) -> list[str]:
-    counts, ratios = fit.spec.response.counts, fit.summary(exponentiate=True).iloc[: len(fit.stacked.fixed), :4]
+    words, ratios = fit.spec.family.words, fit.summary(exponentiate=True).iloc[: len(fit.stacked.fixed), :4]
     parts = [
-        _text(f"Coefficients on the log {'mean' if counts else 'odds'} scale, with 95% intervals."),
+        _text(f"Coefficients on the {words.link} scale, with 95% intervals."),
         _table(fit.summary()),
     ]
     if len(ratios := ratios[~ratios.index.str.endswith("Intercept")]):
-        parts += [_text(f"As {'rate' if counts else 'odds'} ratios, for one unit of each predictor:"), _table(ratios)]
+        parts += [_text(f"As {words.ratio}s, for one unit of each predictor:"), _table(ratios)]
         parts.append(_image(fit.plot.forest(), "Coefficients and their intervals"))
     for name in dict.fromkeys(term.name for term in fit.spec.encoder.groups):
         parts += [
@@ -69,7 +69,7 @@ def _estimates(fit: Fit) -> list[str]:
 
 
 def _effects(fit: Fit) -> list[str]:
-    scale, table = "expected count" if fit.spec.response.counts else "probability", pd.DataFrame(fit.trained_on().table)
+    scale, table = fit.spec.family.words.mean, pd.DataFrame(fit.trained_on().table)
     names = [
         name for name in fit.predictors if table[name].nunique() <= MOST_LEVELS or table[name].dtype.kind in "fiuM"
     ]
@@ -86,7 +86,7 @@ def _effects(fit: Fit) -> list[str]:
 def _checks(fit: Fit) -> list[str]:
     parts = [_text("Observed against predicted. Most dots should lie on their bars, the range that the model expects.")]
     parts.append(_image(fit.plot.calibration(), "Calibration"))
-    if not fit.spec.response.classes and fit.spec.response.event is None:
+    if not fit.spec.family.classes and fit.spec.family.event is None:
         parts += [
             _text("How often each count occurs, in the data and in the model:"),
             _image(fit.plot.rootogram(), "Rootogram"),
@@ -124,6 +124,6 @@ def report(name: str, fit: Fit, other: Fit) -> str:
     spec = fit.spec
     body = [
         f"<h1>{escape(name)}</h1><p><code>{escape(spec.title)}</code></p>",
-        _text(f"{spec.rows:,} rows; {spec.response.describe()}."),
+        _text(f"{spec.rows:,} rows; {spec.family.describe()}."),
     ]
     return page(name, "\n".join(body + [f"<h2>{title}</h2>\n" + "\n".join(parts) for title, parts in sections.items()]))
