@@ -21,6 +21,7 @@ from numba.core import ir, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, DefaultPassBuilder, Flags
 from numba.core.compiler_machinery import register_pass
+from numba.core.environment import lookup_environment
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.targetconfig import ConfigStack
@@ -112,6 +113,9 @@ class _Program(JITCodeLibrary):
         passes.add_refprune_pass()
         passes.run(module, builder)
         self._finalize_final_module()
+        for variable in module.global_variables:  # a callee needs its Python environment to print, for example
+            if (environment := lookup_environment(variable.name)) is not None:
+                self._codegen.set_env(variable.name, environment)
 
 
 class _Lower(Lower):
