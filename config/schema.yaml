@@ -55,7 +55,7 @@ properties:
         century: {<<: *year, type: [integer, object], additionalProperties: *year}
         encoding: {type: string}
         formula: {type: string}
-        family: {enum: [binomial, negative_binomial, multinomial, one_vs_each]}
+        family: {enum: [binomial, poisson, negative_binomial, multinomial, one_vs_each]}
         trials: {type: [string, integer, "null"]}
         weights: {type: [string, number, "null"]}
         weight_kind: {enum: [frequency, survey]}
