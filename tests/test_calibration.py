@@ -4,12 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.special import expit
 
 import polyaglm as pg
+from polyaglm.families.known import FAMILIES
+from polyaglm.terms.known import TERMS
 
 N, GROUPS, KEPT, RUNS = 36, 6, 19, 250
 TABLE = pd.DataFrame({"x": np.resize([-1.0, 1], N), "g": np.arange(N) // 6, "h": np.arange(N) // 2 % 4, "m": 3})
+KNOTS, TIMES = 6, np.linspace(-1, 1, N)
 PRIOR = pg.Normal(-0.5, 1.5)
 
 
@@ -26,6 +30,11 @@ def counts(rng, truth, eta):
 def binomial(rng):
     truth, eta = fixed(rng)
     return truth, pg.Model("y ~ x", TABLE.assign(y=rng.binomial(3, expit(eta))), trials="m", prior=PRIOR)
+
+
+def poisson(rng):
+    truth, eta = fixed(rng)
+    return truth, pg.Model("y ~ x", TABLE.assign(y=rng.poisson(np.exp(eta))), "poisson", prior=PRIOR)
 
 
 def negative_binomial(rng):
@@ -60,6 +69,47 @@ def correlated_slopes(rng):
     return truth, pg.Model("y ~ x + (1 + x | g)", TABLE.assign(y=y), trials="m", prior=PRIOR)
 
 
+def poisson_groups(rng):
+    truth, eta = fixed(rng)
+    truth["sd(1|g)"] = sd = abs(rng.normal(0, 0.7))
+    table = TABLE.assign(y=rng.poisson(np.exp(eta + rng.normal(0, sd, GROUPS)[TABLE.g])))
+    prior = {"Intercept": PRIOR, "x": PRIOR, "sd(1|g)": pg.HalfNormal(0.7)}
+    return truth, pg.Model("y ~ x + (1 | g)", table, "poisson", prior=prior)
+
+
+def spline_prior():
+    """A root (N, KNOTS − 2) of the covariance of s(t)'s bend at sd = 1, from its definition.
+
+    It is a natural spline with no straight part in the data, a precision ∝ ∫ f″², and a mean square of 1.
+    """
+    spline, fine = CubicSpline(np.linspace(-1, 1, KNOTS), np.eye(KNOTS), bc_type="natural"), np.linspace(-1, 1, 4001)
+    penalties, shapes = np.linalg.eigh(np.trapezoid(spline(fine, 2)[:, :, None] * spline(fine, 2)[:, None], axis=0))
+    root, line = spline(TIMES) @ shapes[:, 2:] / np.sqrt(penalties[2:]), np.vander(TIMES, 2)
+    root -= line @ np.linalg.lstsq(line, root)[0]
+    return root / np.sqrt((root**2).sum() / N)
+
+
+def smooth(rng, family, observe, **options):
+    beta, sd = rng.normal(-0.5, 1.5, 2), abs(rng.normal(0, 0.7))
+    eta = beta[0] + beta[1] * TIMES + BENDS @ rng.normal(0, sd, KNOTS - 2)
+    prior = {"Intercept": PRIOR, "t": PRIOR, "sd(s(t))": pg.HalfNormal(0.7)}
+    model = pg.Model(f"y ~ s(t, k={KNOTS})", TABLE.assign(t=TIMES, y=observe(eta)), family, prior=prior, **options)
+    return {"Intercept": beta[0], "t": beta[1], "sd(s(t))": sd}, model
+
+
+def binomial_smooth(rng):
+    return smooth(rng, "binomial", lambda eta: rng.binomial(3, expit(eta)), trials="m")
+
+
+def poisson_smooth(rng):
+    return smooth(rng, "poisson", lambda eta: rng.poisson(np.exp(eta)))
+
+
+BENDS = spline_prior()
+SIMULATIONS = [binomial, poisson, negative_binomial, multinomial]
+SIMULATIONS += [crossed_counts, correlated_slopes, poisson_groups, binomial_smooth, poisson_smooth]
+
+
 def worst_score(simulate, method, runs=RUNS):
     """How far the ranks' means and spreads are from a uniform's, in standard errors. A rank among correlated
     parameters is checked too: that of the distance from the posterior mean."""
@@ -79,7 +129,20 @@ def worst_score(simulate, method, runs=RUNS):
     return np.abs(scores).max()
 
 
-@pytest.mark.parametrize("simulate", [binomial, negative_binomial, multinomial, crossed_counts, correlated_slopes])
+def test_every_family_and_term_is_simulated(rng):
+    """But for one-vs-each, which is a bound on a likelihood: no data can be drawn from it."""
+    specs = [simulate(rng)[1].spec for simulate in SIMULATIONS]
+    assert {spec.family.name for spec in specs} == FAMILIES.keys() - {"one_vs_each"}
+    assert {term.kind for spec in specs for term in spec.encoder.random} == TERMS.keys()
+
+
+def test_a_smooth_has_the_prior_of_a_smoothing_spline(rng):
+    model = binomial_smooth(rng)[1]
+    bends = model.training.rows.columns[2:]
+    np.testing.assert_allclose(bends.T @ bends, BENDS @ BENDS.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("simulate", SIMULATIONS)
 def test_the_default_sampler_is_calibrated(simulate):
     assert worst_score(simulate, "auto") < 4
 
