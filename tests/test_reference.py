@@ -8,9 +8,12 @@ import pytest
 from judges import assert_agrees, assert_close
 
 from polyaglm.fit.summary import summarise
-from polyaglm.study.datasets import CASES
+from polyaglm.study import datasets
 
 REFERENCE = json.loads((Path(__file__).parent / "data/posteriors.json").read_text())
+CASES = datasets.CASES | {  # beside those that the benchmarks run
+    "ticks": datasets.Case("lme4/grouseticks", "TICKS", "HEIGHT YEAR", "BROOD", {"family": "poisson"})
+}
 
 
 def beside_reference(name, fit):
@@ -34,12 +37,17 @@ def test_gibbs(name):
     assert_agrees(*beside_reference(name, CASES[name].model().sample(3000, seed=1, method="gibbs")))
 
 
+def test_gibbs_is_refused_for_poisson_counts():
+    with pytest.raises(ValueError, match='method="gibbs" is not offered for poisson models'):
+        CASES["ticks"].model().sample(method="gibbs")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_default_approximation(name):
     fit = CASES[name].model().approximate(seed=1)
     limits = (0.1, 0.05) if name in ("nodal", "pima", "wells", "default", "menarche") else (0.3, 0.15)
     assert_close(*beside_reference(name, fit)[:3], *limits)
-    assert ("sampling" in fit.info["method"]) == (name in ("caravan", "cbpp", "verbagg"))
+    assert ("sampling" in fit.info["method"]) == (name in ("caravan", "cbpp", "verbagg", "ticks"))
 
 
 def test_cavi_is_too_narrow_on_rare_events_and_linear_response_mends_it():
