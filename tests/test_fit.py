@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
@@ -268,12 +269,14 @@ def test_labels_stay_text(trial):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", ["table", "process"])
-def test_version_1_files_still_open(name):
+@pytest.mark.parametrize("name", ["version1_table", "version1_process", "version1_working", "version2_table"])
+def test_stored_files_still_open(name, tmp_path):
     """Each file's neighbour holds new rows and what the fit predicted for them when it was saved."""
-    rows, fit = pd.read_csv(STORED / f"version1_{name}.csv"), pg.load(STORED / f"version1_{name}.nc")
-    new = rows if name == "table" else rows[["age", "years"]].to_numpy()
-    np.testing.assert_allclose(fit.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
+    rows, fit = pd.read_csv(STORED / f"{name}.csv"), pg.load(STORED / f"{name}.nc")
+    new = rows[["age", "years"]].to_numpy() if name.endswith("process") else rows
+    fit.save(tmp_path / "again.nc")
+    for each in (fit, pg.load(tmp_path / "again.nc")):
+        np.testing.assert_allclose(each.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
 
 
 def test_a_version_1_file_without_kinds_of_column_reads_them_as_it_did():
@@ -284,13 +287,12 @@ def test_a_version_1_file_without_kinds_of_column_reads_them_as_it_did():
     np.testing.assert_allclose(fit.predict(new), rows[["mean", "lower", "upper"]], rtol=1e-9)
 
 
-def test_a_saved_fit_holds_its_draws_in_the_users_units(trial, tmp_path):
+def test_a_saved_fit_holds_its_draws_by_name_in_the_users_units(trial, tmp_path):
     fit = pg.Model("y ~ 0 + site * age + (1 + age | centre)", trial).sample(20, 20, seed=0)
     fit.save(tmp_path / "fit.nc")
-    with h5py.File(tmp_path / "fit.nc") as stored:
-        x, theta = (stored[name][()].reshape(80, -1) for name in ("x", "theta"))
-    np.testing.assert_allclose(np.hstack([x[:, :6], np.exp(theta[:, :2]), np.tanh(theta[:, 2:])]), fit.draws())
-    np.testing.assert_allclose(x[:, 6:].mean(axis=0), fit.group_effects()["mean"])
+    with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as stored:
+        for name, values in fit.draws().items():
+            np.testing.assert_array_equal(stored.draws.sel(parameter=name).values.ravel(), values)
 
 
 @pytest.mark.parametrize(
@@ -302,7 +304,7 @@ def test_a_file_cannot_run_code(code, trial, tmp_path):
     state = fit.spec.encoder.state()
     for part in ("states", "parts"):
         state[part][code.format(proof)] = state[part].pop("log(years)")
-    state["fixed"][1] = [(code.format(proof), False)]
+    state["fixed"]["products"][1] = [(code.format(proof), False)]
     fit.save(tmp_path / "fit.nc")
     with pytest.raises(ValueError):
         pg.load(tmp_path / "fit.nc").predict(trial)
@@ -320,6 +322,6 @@ def test_other_files_and_failed_saves(trial, tmp_path, monkeypatch):
     assert path.read_text() == "precious" and len(list(tmp_path.iterdir())) == 1
     fit.save(path)
     with h5py.File(path, "r+") as stored:
-        stored.attrs["polyaglm_format"] = 2
+        stored.attrs["polyaglm_format"] = 3
     with pytest.raises(ValueError, match="later polyaglm"):
         pg.load(path)

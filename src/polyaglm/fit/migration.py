@@ -1,18 +1,25 @@
-"""The description of a fit in an earlier format, as the current format has it."""
+"""A fit in an earlier format, as the current format has it."""
 
 from typing import Any
 
+GROUP_FIELDS = ("products", "by", "levels", "only", "centres", "means", "names", "basis")  # the last five are optional
 
-def from_version_1(spec: dict[str, Any]) -> dict[str, Any]:
-    """Its x and θ are already arranged as `Layout` arranges them, on the user's own columns."""
+
+def _table_state(state: dict[str, Any]) -> dict[str, Any]:
+    working = {key: state.pop(key, None) for key in ("centres", "names", "basis", "ones")}
+    random = [("group", dict(zip(GROUP_FIELDS, each, strict=False))) for each in state.pop("varying")]
+    return {"meanings": None} | state | {"fixed": {"products": state["fixed"], **working}, "random": random}
+
+
+def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Its x and θ are kept, since they are arranged as `Layout` arranges them."""
+    spec = content["spec"]
     (kind, state), family = spec.pop("encoder"), spec.pop("response")
-    if kind == "table":
-        groups = [dict(zip(("products", "by", "levels"), each, strict=True)) for each in state.pop("varying")]
-        state |= {
-            "fixed": {"products": state["fixed"]},
-            "random": [("group", each) for each in groups],
-            "meanings": None,
-        }
     trials = family["trials"] if kind == "table" and isinstance(family["trials"], str) else None
     learned = {"response": family["name"], **{key: family[key] for key in ("event", "classes", "trials")}}
-    return spec | {"encoder": (kind, state), "family": (family["family"], learned), "counting": {"trials": trials}}
+    spec |= {
+        "encoder": (kind, _table_state(state) if kind == "table" else state),
+        "family": (family["family"], learned),
+    }
+    spec.setdefault("counting", {"trials": trials})
+    return content | {name: content.get(f"working_{name}", content[name]) for name in ("x", "theta")}

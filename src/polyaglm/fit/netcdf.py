@@ -119,6 +119,6 @@ def read(file: Path) -> tuple[int, dict[str, Any]]:
             variables = {name: each[()] for name, each in datasets.items()}
             content = _unpack(json.loads(variables["description"].tobytes()), variables)
             digest = stored.attrs.get(DIGEST)
-    if found > 1 and digest != _digest(variables):
+    if (found > 1 or digest is not None or "checksummed" in content) and digest != _digest(variables):
         raise ValueError(f"{file.name} is damaged: it does not match its checksum. Restore a copy, or fit again.")
     return found, content

@@ -81,11 +81,11 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
 def read(file: Path) -> Stored:
     version, content = netcdf.read(file)
     with netcdf.refusing_damage(file):
-        described = migration.from_version_1(content["spec"]) if version == 1 else content["spec"]
-        name = described["family"][0]
+        content = migration.from_version_1(content) if version == 1 else content
+        name = content["spec"]["family"][0]
     if name not in FAMILIES:
         raise ValueError(f"{file.name} is a fit of the family {name!r}. Import the module that defines it first.")
     with netcdf.refusing_damage(file):
-        spec, gaussian = _spec(described), content["gaussian"] and Gaussian(**content["gaussian"])
+        spec, gaussian = _spec(content["spec"]), content["gaussian"] and Gaussian(**content["gaussian"])
         x, theta = (content["x"], content["theta"]) if version == 1 else _by_place(spec, content)
         return Stored(spec, x, theta, content["info"], gaussian, content["omega"])
