@@ -224,3 +224,14 @@ def test_a_familys_own_parameter_is_inferred(table, tmp_path):
     assert fit.loo().elpd == pytest.approx(built_in.sample(seed=0).loo().elpd, abs=0.3)
     assert fit.simulate(seed=0).var() == pytest.approx(table["count"].var(), rel=0.35)
     assert_survives_saving(fit, model, table, tmp_path / "fit.nc")
+
+
+def test_a_family_without_a_name_of_its_own_is_refused():
+    """A saved fit of it would open as its parent."""
+
+    class Doubled(FAMILIES["poisson"]):
+        def mean(self, eta):
+            return 2 * np.exp(eta)
+
+    with pytest.raises(ValueError, match="name"):
+        pg.Model("y ~ 1", {"y": [1, 2]}, family=Doubled)

@@ -155,11 +155,11 @@ class Family:
 
     def variance(self, mean: Floats, own: Floats) -> Floats:
         """Of one trial's outcome in rows with this `mean` (n,), averaged over the draws of `own`."""
-        raise NotImplementedError
+        raise NotImplementedError(f"The family {self.name!r} needs a `variance` method for this.")
 
     def simulate(self, mean: Floats, trials: Floats, own: Floats, rng: np.random.Generator) -> Any:
         """New outcomes (n, S), from draws of the `mean` (·, n, S) and each row's `trials`. Classes are by number."""
-        raise NotImplementedError
+        raise NotImplementedError(f"The family {self.name!r} needs a `simulate` method for this.")
 
     def meanless(self, own: Floats) -> dict[str, str]:
         """The family's own parameters whose draws have no steady mean, each with a note that says why."""
