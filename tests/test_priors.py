@@ -242,3 +242,11 @@ def test_models_that_cannot_be_identified_name_the_cause(formula, options, cause
 
 def test_an_effect_for_each_row_of_counts_is_fine(trial):
     assert not pg.Model("events ~ age + (1 | id)", trial.assign(id=trial.index), trials="patients").spec.notes
+
+
+def test_a_smooth_leaves_the_users_prior_on_the_intercept_as_it_is(rng):
+    """A quarter of a cycle has columns far from zero, which centring would tie to the intercept."""
+    table = pd.DataFrame({"x": rng.random(50), "y": rng.integers(0, 2, 50)})
+    prior = {"Intercept": pg.Normal(0, 0.3), "sd(s(x, period=4))": pg.HalfNormal(1)}
+    draws = pg.Model("y ~ s(x, period=4)", table, prior=prior).sample_prior(4000, seed=0).draws()
+    assert draws["Intercept"].std() == pytest.approx(0.3, abs=4 * 0.3 / np.sqrt(2 * 4000))

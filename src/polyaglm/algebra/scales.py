@@ -48,7 +48,6 @@ class Scales(NamedTuple):
     initial: Floats
     groups: Any  # the COMPONENTs on sparse columns
     penalties: Any  # those on dense columns, of width 1; None if there are none, so that their code is not compiled
-    base: Floats  # the diagonal of the dense prior precision without the penalties
     own: int  # where the family's own parameters start in θ
     frequencies: Frequencies | None  # None if the family has no parameters
 
@@ -57,7 +56,6 @@ def new_scales(
     parameters: Sequence[Parameter],
     groups: Sequence[Component],
     penalties: Sequence[Component],
-    base: Floats,
     own: int,
     frequencies: Frequencies | None,
 ) -> Scales:
@@ -65,12 +63,17 @@ def new_scales(
     free = np.array([not isinstance(each.prior, float) for each in parameters])
     initial = np.array([math.log(prior) if isinstance(prior, float) else start for prior, start, _ in parameters])
     sparse, dense = (np.array([tuple(each) for each in found], COMPONENT) for found in (groups, penalties))
-    return Scales(np.array(priors, PRIOR), free, initial, sparse, dense if penalties else None, base, own, frequencies)
+    return Scales(np.array(priors, PRIOR), free, initial, sparse, dense if penalties else None, own, frequencies)
 
 
 def span(component: Any) -> slice:
     """A component's part of θ."""
     return slice(component["place"], component["place"] + component["width"] * (component["width"] + 1) // 2)
+
+
+def coefficients(component: Any) -> slice:
+    """A component's part of the dense or the sparse coefficients."""
+    return slice(component["first"], component["first"] + component["width"] * component["levels"])
 
 
 @jit()
@@ -156,7 +159,7 @@ def set_prior_rows(z: Sparse, values: Floats, first: int, levels: int, inverse: 
 
 
 @jit()
-def set_penalty(precision: Floats, base: Floats, first: int, levels: int, value: float) -> None:
+def set_penalty(precision: Floats, first: int, levels: int, value: float) -> None:
     """Give some dense coefficients the prior precision `value`."""
     for j in range(first, first + levels):
-        precision[j, j] = base[j] + value
+        precision[j, j] = value

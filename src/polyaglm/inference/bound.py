@@ -15,7 +15,7 @@ from polyaglm.algebra.design import Design, log_prior, predict, pull_back
 from polyaglm.algebra.gaussian import Factor, factorize, new_factor, solve
 from polyaglm.algebra.likelihood import Likelihood
 from polyaglm.algebra.problem import Block, Problem, add_up, extra_covariance
-from polyaglm.algebra.scales import span
+from polyaglm.algebra.scales import coefficients, span
 from polyaglm.inference import hyper
 from polyaglm.inference.sites import Sites
 from polyaglm.inference.work import SINGULAR
@@ -234,7 +234,7 @@ def evaluate(problem: Problem, sites: Sites, state: State) -> Point:
         sums, weights, sparse_var, theta, part = _sparse_pass(problem, design, sites, state, factor, inverse)
         var, elbo = np.r_[var, sparse_var], elbo + part
     for penalty in problem.penalties:
-        squares = (state.mean**2 + var)[penalty["first"] : penalty["first"] + penalty["levels"]].sum().reshape(1, 1)
+        squares = (state.mean**2 + var)[coefficients(penalty)].sum().reshape(1, 1)
         theta[:, span(penalty)] = hyper.improve_component(problem.scales, penalty, state.theta, squares)  # type: ignore[arg-type]
     if problem.has_own:
         theta[:, problem.own], part = hyper.improve_own(problem, state.theta, sums.values)

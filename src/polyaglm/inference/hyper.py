@@ -103,7 +103,7 @@ def averaged_prior(problem: Problem, theta: Floats) -> tuple[Design, float]:
         total += value
     for penalty in problem.penalties:
         root, value = _prior_root(scales, penalty, theta)
-        set_penalty(design.precision, scales.base, penalty["first"], penalty["levels"], root.item() ** 2)
+        set_penalty(design.precision, penalty["first"], penalty["levels"], root.item() ** 2)
         total += value
     return design, total
 

@@ -31,6 +31,7 @@ CENTRED, NON_CENTRED = 0, 1  # the rows of `Slicer.widths`
 FIRST_WIDTH = 3.0  # on the log scale: wider than most posteriors, which costs only a few more shrinkages
 JUMPS_IN_A_WIDTH, WIDEST = 9.0, 12.0  # a slice is about three jumps wide, and a bracket of three slices covers it
 NARROWEST = 1e-12  # a bracket that has shrunk to rounding is accepted
+EAGERNESS = 2.0  # the costlier, non-centred move is always made if the centred one is at most so many times as wide
 LEAST_CHANCE = 0.1  # of a non-centred move, so that its width keeps being measured
 ROWS_A_ROUND = 1000  # the centred move reads no rows, so it is repeated as often as a pass over them would cost
 
@@ -79,7 +80,7 @@ def _judge(slicer: Slicer, form: int, j: int, bracket: Slice, value: float) -> t
 @jit(inner=True)
 def _is_due(widths: Floats, j: int, draw: float) -> bool:
     """Whether θⱼ makes its non-centred move, given this iteration's uniform `draw`."""
-    return draw < max(4.0 * (widths[NON_CENTRED, j] / widths[CENTRED, j]) ** 2, LEAST_CHANCE)
+    return draw < max((EAGERNESS * widths[NON_CENTRED, j] / widths[CENTRED, j]) ** 2, LEAST_CHANCE)
 
 
 @jit(inner=True)
@@ -131,8 +132,9 @@ def _add_effects(z: Sparse, values: Floats, group: Any, du: Floats, eta: Floats,
 def _total(likelihood: Likelihood, own: Floats, eta: Floats, work: Work) -> float:
     """The log-likelihood at η (K, n), in the blocks that several outputs need."""
     n, size, value = eta.shape[1], work.rows.shape[1], 0.0
+    valued = n > 0  # a literal True would compile `total` a second time
     for lo in range(0, n, size):
-        value += likelihood.total(own, lo, min(lo + size, n), eta, work.slope, work.rows, n > 0)
+        value += likelihood.total(own, lo, min(lo + size, n), eta, work.slope, work.rows, valued)
     return value
 
 
@@ -205,7 +207,7 @@ def _move_penalties(
                     done, bracket = _judge(slicer, form, j, bracket, value)
                 for at in range(first, first + levels):
                     x[at] *= stretch
-            set_penalty(design.precision, scales.base, first, levels, math.exp(-2.0 * slicer.theta[j]))
+            set_penalty(design.precision, first, levels, math.exp(-2.0 * slicer.theta[j]))
     return fit
 
 

@@ -61,17 +61,16 @@ def _sparse_part(rows: Rows, layout: Layout, priors: Priors) -> Any:
     return matrix
 
 
-def _scales(layout: Layout, priors: Priors, tally: Tally, precision: Floats) -> Scales | None:
-    """`precision` is the dense prior's, with each penalty at 1. Coefficients that are held are not in it."""
+def _scales(layout: Layout, priors: Priors, tally: Tally) -> Scales | None:
+    """Coefficients that are held take no place among the dense ones."""
     if not priors.theta:
         return None
-    groups, penalties, base, slot = [], [], precision.diagonal().copy(), 0
+    groups, penalties, slot = [], [], 0
     for term, _, x, theta in layout.parts:
         k, levels = len(term.effects), len(term.levels)
         if term.dense:
             first = x.start - int(priors.fixed.held[: x.start].sum())
             penalties.append(Component(k, levels, first, theta.start))
-            base[first : first + levels] -= 1
         else:
             groups.append(Component(k, levels, x.start - layout.dense, theta.start, slot))
             slot += k
@@ -79,7 +78,7 @@ def _scales(layout: Layout, priors: Priors, tally: Tally, precision: Floats) -> 
     frequencies = (
         None if found is None else Frequencies(*(np.array(each, dtype=float) for each in (found.index, found)))
     )
-    return new_scales(priors.theta, groups, penalties, base, layout.own.start, frequencies)
+    return new_scales(priors.theta, groups, penalties, layout.own.start, frequencies)
 
 
 def problem_of(
@@ -87,7 +86,7 @@ def problem_of(
 ) -> Problem:
     """For dense columns, and the mean and precision of their coefficients' prior in the same coordinates."""
     design = Design(block.columns, mean, precision, None, np.empty(0), None)
-    scales = _scales(layout, priors, tally, precision)
+    scales = _scales(layout, priors, tally)
     return Problem(block.likelihood, design, scales, family.fitted_constant(tally.constant), block.extra)
 
 
@@ -106,7 +105,7 @@ def assemble(
     """Centres `rows.columns` in place, by the returned coordinates' `centre`."""
     outputs, wide = layout.outputs, _is_wide(rows, layout, priors)
     check_size(outputs * (len(rows) if wide else layout.width))
-    coordinates, mean, precision = choose_coordinates(tally.columns, priors.fixed, outputs, wide)
+    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, outputs, wide)
     block = coordinates.block(family.rows(outcome, rows.offset), rows.columns, rows.extra)
     if wide:
         free = len(block.columns)

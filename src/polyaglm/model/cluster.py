@@ -133,7 +133,7 @@ def _build(
         title, counting, notes = f"y ~ X, with {len(encoder.names):,} columns", source.counting(varied), []
     found = Surveyed(title, encoder, family, counting, tally, dict(left_out), notes)
     spec, priors = describe(found, prior, partial(gram, parts[:1]), partial(gram, parts))
-    coordinates, mean, precision = choose_coordinates(tally.columns, priors.fixed, family.outputs, wide=False)
+    coordinates, mean, precision = choose_coordinates(tally.dense, priors.fixed, family.outputs, wide=False)
     nothing = Outcome(np.empty((family.outputs, 0)), np.empty(0), np.empty(0))
     block = _block(family, coordinates, Rows(np.empty((encoder.width, 0)), np.empty(0)), nothing)
     empty = problem_of(block, mean, precision, family, spec.layout, priors, tally)

@@ -76,15 +76,17 @@ def choose_coordinates(
 ) -> tuple[Coordinates, Floats, Floats]:
     """The coordinates, and in them the mean and precision of the free dense coefficients' prior.
 
-    For `wide` data the precision is a vector, and the centring is only that of the prior. `spread` is of all dense
-    columns, and is read only if the prior has an anchor.
+    For `wide` data the precision is a vector, and the centring is only that of the prior. `spread` is of the fixed
+    effects, and is read only if the prior has an anchor. A random term's columns are not centred: that would tie its
+    coefficients to the intercept's prior, and the sampler rescales them as if they were free.
     """
     p = len(priors.precision) // outputs
     mean, fixed = priors.mean[: outputs * p].copy(), priors.held[:p]
     anchor, size, means = priors.anchor or 0, 1.0, np.zeros(p)
     if priors.anchor is not None:
         size = float(spread.values[anchor, 0])
-        means = np.where(spread.constant, spread.values[:, 0], spread.mean) * (np.arange(p) != anchor)
+        means[: len(spread.mean)] = np.where(spread.constant, spread.values[:, 0], spread.mean)
+        means[anchor] = 0.0
     centre = means * (priors.centred.all() or not wide)
     coordinates = Coordinates(centre, anchor, size, ~fixed, np.where(fixed, mean[:p], 0.0))
     free = np.tile(~fixed, outputs)

@@ -148,7 +148,7 @@ def _overlaid(
 def _over_all_columns(fixed: FixedPrior, layout: Layout, tally: Tally) -> FixedPrior:
     """With the columns of dense random terms, whose precision is 1 until their sds are known; and with its anchor."""
     spread, size = tally.dense, len(fixed.precision)
-    free = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed.held[: tally.count])
+    free = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed.held[: len(spread.mean)])
     fixed = fixed._replace(anchor=next(iter(free.tolist()), None))
     if size == layout.dense:
         return fixed

@@ -16,7 +16,6 @@ from polyaglm.runtime.jit import Floats, Indices, jit
 from polyaglm.runtime.threads import over_columns, serial_blas, spans
 
 SLOPE_SD, INTERCEPT_SD = 2.5, 10.0  # of the default prior, on the scale of the predictor
-BY_COLUMN: tuple[Any, ...] = ("mean", "squares", "values", "key")  # the fields of a `Spread` with an entry for each
 
 
 @jit(reorder=True)
@@ -84,13 +83,11 @@ class Spread:
         keys = self.key + other.key, self.key_of_ones + other.key_of_ones
         return Spread(total, self.mean + gap * other.weight / total, squares, values, *keys)
 
-    def first(self, count: int) -> "Spread":
-        """Of the first few columns."""
-        return replace(self, **{name: getattr(self, name)[:count] for name in BY_COLUMN})
-
     def beside(self, other: "Spread") -> "Spread":
         """With other columns of the same rows."""
-        return replace(self, **{name: np.r_[getattr(self, name), getattr(other, name)] for name in BY_COLUMN})
+        fields = ("mean", "squares", "values", "key")
+        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
+        return replace(self, **joined)
 
     @property
     def sd(self) -> Floats:
@@ -167,8 +164,7 @@ class GroupTally(NamedTuple):
 @dataclass(frozen=True)
 class Tally:
     rows: int
-    columns: Spread  # all dense ones
-    count: int  # of those, which come first, that are fixed effects
+    dense: Spread  # of the fixed effects' dense columns
     offset_sum: float  # weighted
     constant: float  # of the log-likelihood
     events: Floats  # for each output
@@ -187,8 +183,7 @@ class Tally:
         single = outcome.trials.max() == 1 if rows.groups else False
         return cls(
             rows=len(rows),
-            columns=Spread.of(rows.columns, frequency),
-            count=count,
+            dense=Spread.of(rows.columns[:count], frequency),
             offset_sum=float(frequency @ rows.offset),
             constant=float(family.log_constant(outcome) @ weights),
             events=outcome.events @ weights,
@@ -202,17 +197,12 @@ class Tally:
         )
 
     @cached_property
-    def dense(self) -> Spread:
-        """Of the fixed effects' dense columns."""
-        return self.columns if self.count == len(self.columns.mean) else self.columns.first(self.count)
-
-    @cached_property
     def fixed(self) -> Spread:
-        """Of their dense and then their sparse columns."""
+        """Of the fixed effects' dense and then their sparse columns."""
         return self.dense if self.sparse is None else self.dense.beside(self.sparse)
 
     def __add__(self, other: "Tally") -> "Tally":
-        sums = ("rows", "columns", "offset_sum", "constant", "events")
+        sums = ("rows", "dense", "offset_sum", "constant", "events")
         responses = None if self.responses is None else self.responses.add(other.responses, fill_value=0)
         offsets = self.offset_range + other.offset_range
         added = {name: getattr(self, name) + getattr(other, name) for name in sums}

@@ -96,7 +96,9 @@ class Smooth(RandomTerm):
         shape = {"origin": origin, "unit": unit, "knots": knots, "values": values, "harmonics": harmonics}
         super().__init__(coding, variable=variable, by=by, ends=ends, **shape)
         self.variable, self.by, self.ends = variable, by, ends
-        self.name = f"s({coding.expressions[variable].name}{f', by={coding.expressions[by].name}' if by else ''})"
+        options = [f"by={coding.expressions[by].name}"] if by else []
+        options += [f"period={unit:g}"] if harmonics else []
+        self.name = f"s({', '.join([coding.expressions[variable].name, *options])})"
         curves = coding.levels.get(by or "") or [labels.label(each) for each in ends or []]
         size = 2 * harmonics if values is None else values.shape[1]
         self.levels = [f"{curve}{j + 1}" for curve in [f"{each}:" for each in curves] or [""] for j in range(size)]
