@@ -88,7 +88,7 @@ def arrays(case, table):
     """X with orthogonal columns of mean square 1, the response, and the offset."""
     if "date" in case.formula:
         table = table.assign(date=(table["date"] - pd.Timestamp(0)) / pd.Timedelta(days=1))
-    response, right = parse(case.formula, [], []).response, case.formula.partition("~")[2]
+    response, right = parse(case.formula, [], [], {}).response, case.formula.partition("~")[2]
     X = formulaic.model_matrix(right, table, context={}).to_numpy(float)
     X = np.linalg.qr(X / np.abs(X).max(axis=0))[0] * np.sqrt(len(X))
     return X, table.eval(response.removeprefix("I")), np.log(table[case.exposure]) if case.exposure else 0 * X[:, 0]

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from tqdm import tqdm
 
 import polyaglm as pg
-from polyaglm.algebra.likelihood import Terms
+from polyaglm.families.softmax import Softmax
 from polyaglm.inference import bound, methods, sites, variational
 from polyaglm.runtime.threads import serial_blas
 
@@ -27,15 +27,15 @@ def one_row(rng, variance, outputs=7):
     """A site's arguments for a row of 5 trials, with correlated predictors of about this variance."""
     root = rng.normal(size=(outputs, outputs)) * np.sqrt(variance / outputs)
     events = rng.multinomial(5, np.ones(outputs + 1) / (outputs + 1))[1:, None].astype(float)
-    terms = Terms(events, np.array([5.0]), np.ones(1), np.zeros(1))
-    return terms, 0.0, rng.normal(size=(outputs, 1)), (root @ root.T)[:, :, None]
+    likelihood = Softmax(events, np.array([5.0]), np.ones(1), np.zeros(1))
+    return likelihood, np.empty(0), rng.normal(size=(outputs, 1)), (root @ root.T)[:, :, None]
 
 
-def by_simulation(rng, terms, r, mean, cov):
+def by_simulation(rng, likelihood, own, mean, cov):
     """The expected log-likelihood of one row, its slope and its curvature."""
     half = rng.multivariate_normal(np.zeros(len(mean)), cov[:, :, 0], 100_000)
     eta = np.pad(mean.T + np.vstack([half, -half]), [(0, 0), (1, 0)])
-    chances, events, trials = softmax(eta, axis=1)[:, 1:], terms.events[:, 0], terms.trials[0]
+    chances, events, trials = softmax(eta, axis=1)[:, 1:], likelihood.events[:, 0], likelihood.trials[0]
     curvature = trials * (np.diag(chances.mean(axis=0)) - chances.T @ chances / len(eta))
     return (
         events @ mean[:, 0] - trials * logsumexp(eta, axis=1).mean(),
@@ -44,7 +44,7 @@ def by_simulation(rng, terms, r, mean, cov):
     )
 
 
-@pytest.mark.parametrize(("site", "variance"), [(sites.gaussian, 0.5), (sites.tilted, 0.05)])
+@pytest.mark.parametrize(("site", "variance"), [(sites.gaussian, 0.5), (sites.rough, 0.05)])
 def test_sites_agree_with_simulation(rng, site, variance):
     row = one_row(rng, variance)
     for found, expected in zip(site(*row), by_simulation(rng, *row), strict=True):
@@ -54,11 +54,11 @@ def test_sites_agree_with_simulation(rng, site, variance):
 @pytest.mark.parametrize("variance", [0.5, 5, 50])
 def test_the_tilted_bound_is_a_bound_with_the_slope_and_curvature_that_it_reports(rng, variance):
     """Its derivative in the covariance must be minus half the curvature, or the update would not climb it."""
-    terms, r, mean, cov = row = one_row(rng, variance)
-    value, slope, curvature = sites.tilted(*row)
+    likelihood, own, mean, cov = row = one_row(rng, variance)
+    value, slope, curvature = sites.rough(*row)
     assert value < by_simulation(rng, *row)[0]
     shift, spread = (1e-5 * each for each in one_row(rng, 1)[2:])
-    up, down = (sites.tilted(terms, r, mean + sign * shift, cov + sign * spread)[0] for sign in (1, -1))
+    up, down = (sites.rough(likelihood, own, mean + sign * shift, cov + sign * spread)[0] for sign in (1, -1))
     assert (up - down) / 2 == pytest.approx((slope * shift).sum() - (curvature * spread).sum() / 2, rel=1e-3)
 
 
@@ -66,9 +66,9 @@ def test_a_pass_in_spans_by_products_is_the_plain_pass(monkeypatch):
     problem = simulated(9, 300).problem
     state = variational.first_state(problem, sites.first_guess)
     monkeypatch.setattr(bound, "SPAN_FLOATS", 8**2 * 70)
-    quick = bound.evaluate(problem, sites.tilted, state)
+    quick = bound.evaluate(problem, sites.rough, state)
     monkeypatch.setattr(bound, "FEW_OUTPUTS", 8)
-    for found, expected in zip(quick.sums, bound.evaluate(problem, sites.tilted, state).sums, strict=True):
+    for found, expected in zip(quick.sums, bound.evaluate(problem, sites.rough, state).sums, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-6)
 
 
@@ -91,7 +91,7 @@ def test_a_gaussian_from_the_tilted_bound_that_passes_its_check_is_close():
 
 def test_rows_that_many_classes_leave_uncertain_are_counted_without_cubature(monkeypatch):
     problem = simulated(10, 20_000).problem
-    point = variational.optimise(problem, sites.tilted, tolerance=0.1).point
+    point = variational.optimise(problem, sites.rough, tolerance=0.1).point
     exact = methods.by_bound(problem, point)
     assert 0 < exact["uncertain_rows"] < problem.rows and point.sums.roughness / problem.size <= exact["skew"]
     monkeypatch.setattr(methods, "ROUGH", 0.0)
@@ -108,7 +108,7 @@ def passes(monkeypatch):
         return bound.evaluate(problem, site, state)
 
     monkeypatch.setattr(variational, "evaluate", evaluate)
-    monkeypatch.setattr(sites, "cubature", None)
+    monkeypatch.setattr("polyaglm.families.softmax.cubature", None)
     return made
 
 

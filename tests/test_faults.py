@@ -126,7 +126,7 @@ def test_without_room_for_a_cache_it_runs_and_says_so_once(fault, tmp_path):
         FILL_DISK,
         room,
         DRAW,
-        "from polyaglm.algebra.likelihood import shift; assert shift(1.0) == 0",
+        "from polyaglm.families.negative_binomial import _with_exp; assert _with_exp(0.0) == (1, 0)",
         NUMBA_CACHE_DIR=str(tmp_path / ("cache" if room else "file/cache")),
         NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator",  # no other folder to fall back on
     )

@@ -72,7 +72,7 @@ def combined(parts):
 def test_accepted_formulas_have_formulaics_terms(right, bare):
     right = right[1:-1] if bare and right.endswith("))") else right
     try:
-        found = parse(f"y ~ {right}", [], []).fixed
+        found = parse(f"y ~ {right}", [], [], {}).fixed
     except ValueError as error:
         assume("itself" not in str(error))
         raise

@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit, logsumexp
 
 import polyaglm as pg
 from polyaglm.algebra.problem import Problem
+from polyaglm.inference import methods
 
 
 def around(fit, widths=9, size=241):
@@ -303,3 +304,21 @@ def test_bad_settings(call, message, trial):
 def test_oversized_models_are_refused():
     with pytest.raises(ValueError, match="5,000"):
         pg.Model.from_arrays(sparse.eye_array(300, 2000), np.arange(300) % 20, "multinomial")
+
+
+def test_divergences_are_counted_and_warned_of(monkeypatch, rng):
+    model = pg.Model("y ~ x", {"x": rng.normal(size=300), "y": rng.poisson(20, 300)}, family="poisson")
+    assert (fit := model.sample(seed=0)).info["divergences"] == 0 and not fit.warnings
+    start = methods.rough_start(model.problem)
+    start.reference.factor.schur[:] /= 300  # a reference far wider than the posterior
+    monkeypatch.setattr(methods, "rough_start", lambda problem: start)
+    monkeypatch.setattr("polyaglm.inference.sampler.MOST_STEPS", 2)
+    fit = model.sample(seed=0)
+    assert fit.info["divergences"] > 100 and any("diverged" in each for each in fit.warnings)
+
+
+def test_poisson_chains_move_beside_an_extreme_count(rng):
+    y = rng.poisson(2, 200)
+    y[100] = 10**6
+    fit = pg.Model("y ~ s(x)", {"x": np.linspace(0, 1, 200), "y": y}, family="poisson").sample(200, seed=0)
+    assert fit.info["acceptance"] > 0.3

@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         "kinds",
         nargs="*",
         metavar="KIND",
-        help="a family such as binomial, a structure such as plain, groups, smooth, sparse or process, or distribution; "
+        help="a family such as binomial, a structure (plain, groups, smooth, sparse or process), or distribution; "
         "all by default",
     )
     return parser

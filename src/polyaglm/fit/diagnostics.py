@@ -1,5 +1,7 @@
 """How well chains have mixed, by arviz-stats, and what to tell the user if they have not."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -8,6 +10,8 @@ from polyaglm.runtime.jit import Floats
 
 COLUMNS = ("mcse", "ess_bulk", "ess_tail", "r_hat")
 MOST_WATCHED = 200  # parameters whose diagnostics are checked at a fit's first use
+FEW_DIVERGENCES = 0.001  # for each draw; a steep edge, as where there are no events, causes this many and does no harm
+STUCK = 0.02  # an acceptance rate
 
 
 def _normal_scores(values: Floats) -> Floats:
@@ -60,11 +64,14 @@ def complaints(table: pd.DataFrame, method: str) -> list[str]:
     return [f"{each} {remedy}" for each in found]
 
 
-def divergences(count: int, draws: int) -> list[str]:
-    """A divergent move is rejected, so the draws stay exact; but they may be slow to reach where it arose."""
-    if not count:
-        return []
-    return [
-        f"{count:,} of the moves behind {draws:,} draws diverged, so the chains may be slow to reach part of the "
-        "posterior. Check that a longer run agrees, or give the sds or the largest effects firmer priors."
-    ]
+def move_complaints(info: dict[str, Any], draws: int) -> list[str]:
+    """Of the Hamiltonian moves. One that diverges is rejected, so the draws stay exact, but they may mix slowly."""
+    found = []
+    if (count := info.get("divergences", 0)) > FEW_DIVERGENCES * draws:
+        found.append(
+            f"{count:,} of the moves behind {draws:,} draws diverged, so the chains may be slow to reach part of the "
+            "posterior. Check that a longer run agrees, or give the sds or the largest effects firmer priors."
+        )
+    if info.get("acceptance", 1) < STUCK:
+        found.append("Hardly any of the sampler's moves were accepted. Look for extreme values among the data.")
+    return found

@@ -17,7 +17,7 @@ from polyaglm.data.rows import Rows
 from polyaglm.distribution.stream import Seed
 from polyaglm.fit import population, storage
 from polyaglm.fit.conflict import DefaultPrior, prior_note
-from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, divergences, watched
+from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, move_complaints, watched
 from polyaglm.fit.draws import Draws
 from polyaglm.fit.effects import MOST_LEVELS, Averager
 from polyaglm.fit.loo import Loo, loo
@@ -112,7 +112,7 @@ class Fit:
         else:
             some = watched(len(names))
             table = summarise([names[j] for j in some], values[:, some], 0.95, self._chains)
-        found = complaints(table, self.info["method"]) + divergences(self.info.get("divergences", 0), len(values))
+        found = complaints(table, self.info["method"]) + move_complaints(self.info, len(values))
         for each in found:
             notice(each)
         return found

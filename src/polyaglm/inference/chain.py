@@ -94,7 +94,9 @@ class Chain:
     def __init__(self, problem: Problem, stream: Stream, x: Floats, theta: Floats, reference: Reference | None) -> None:
         self.problem, self.stream, self.x, self.theta = problem, stream, x, theta
         self.widths, self.done = np.full((2, len(theta)), FIRST_WIDTH), 0
-        self.design = averaged_prior(problem, np.array([theta, np.full(len(theta), -100.0)]))[0]  # at θ, with no spread
+        self.design = averaged_prior(problem, np.array([theta, np.full(len(theta), -np.inf)]))[
+            0
+        ]  # at θ, with an sd of 0
         if reference is None:
             empty, none = np.empty(0), new_factor(self.design, 0)
             reference = Reference(empty, empty, empty, none, empty, none)

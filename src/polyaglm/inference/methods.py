@@ -9,6 +9,7 @@ import numpy as np
 from polyaglm.algebra import sparse
 from polyaglm.algebra.cubature import FEW_OUTPUTS
 from polyaglm.algebra.problem import Block, Problem
+from polyaglm.algebra.scales import coefficients
 from polyaglm.inference import hyper, sites
 from polyaglm.inference.bound import Point, evaluate
 from polyaglm.inference.check import (
@@ -29,6 +30,7 @@ from polyaglm.runtime.messages import notice
 WARMUP = 250  # iterations; the reference does the work of a mass matrix, so only two numbers are tuned
 QUICK_PASS = 2e7  # rows × coefficients², under which passes are cheap enough to converge tightly
 TIGHT, LOOSE, ROUGH_START = 1e-6, 0.02, 0.1  # tolerances, in sds
+START_STEPS, UNSWEPT_START_STEPS = 40, 400  # at most; sweeps rescue a chain from a poor start, and nothing else does
 SETTLED = 0.05  # sds that an update may still move a Gaussian that is to be checked
 SHORT_RUN = 1e8  # nanoseconds that each chain of a correction aims to take
 # With many classes importance sampling passes up to a skew of about 3. Far above that it only delays the sampler.
@@ -45,14 +47,15 @@ def _start(problem: Problem, point: Point) -> Start:
     reference = Reference(state.mean, point.sums.gradient, state.weights, sums, state.mean, point.factor)
     sd = point.sd[: problem.size].copy()
     for penalty in problem.penalties:
-        sd[penalty["first"] : penalty["first"] + penalty["levels"]] = np.inf
+        sd[coefficients(penalty)] = np.inf  # their spread follows their sd, and says nothing of the reference's fit
     return Start(reference, sd, state.theta[0], np.exp(state.theta[1]))
 
 
 def rough_start(problem: Problem) -> Start:
     """A Gaussian near the posterior. The sampler is exact whatever it is, so many classes take a cheap bound."""
     site = sites.rough if problem.outputs > FEW_OUTPUTS else sites.gaussian
-    return _start(problem, optimise(problem, site, tolerance=ROUGH_START, most=40, what="finding a start").point)
+    most = START_STEPS if problem.likelihood.has_polya_gamma else UNSWEPT_START_STEPS
+    return _start(problem, optimise(problem, site, tolerance=ROUGH_START, most=most, what="finding a start").point)
 
 
 def _count_uncertain(covariance: Floats, block: Block) -> tuple[int]:

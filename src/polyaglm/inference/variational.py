@@ -15,6 +15,7 @@ from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import progress
 
 MEMORY = 8  # of Anderson's acceleration
+FIRST_LOG_SD = -1.5  # of each entry of θ: narrow, so that the first update is nearly that at a fixed θ
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def first_state(problem: Problem, sites: Sites) -> State:
     """Where one update with a starting site function leads from the prior."""
     design, scales = problem.design, problem.scales
     initial = np.empty(0) if scales is None else scales.initial
-    theta = np.array([initial, np.full(len(initial), -1.5)])
+    theta = np.array([initial, np.full(len(initial), FIRST_LOG_SD)])
     weights = np.ones(0 if design.layout is None else problem.rows + len(design.mean) - problem.size)
     weights[: problem.rows] = 0
     state = State(design.mean, np.diag(design.precision.diagonal()), weights, theta)
