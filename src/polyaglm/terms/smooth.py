@@ -37,6 +37,10 @@ def _numbers(expression: Expression, table: pd.DataFrame) -> Floats:
     return columns.numbers(expression.column(table))
 
 
+def _root_mean_square(x: Floats, weights: Floats) -> float:
+    return float(np.sqrt(np.average(x**2, weights=weights)))
+
+
 def _natural_spline(knots: Floats, values: Floats, x: Floats) -> Floats:
     """The natural cubic splines through `values` (knots, m), at x, as (m, n). Beyond the knots they are straight."""
     from scipy.interpolate import CubicSpline
@@ -88,17 +92,18 @@ class Smooth(RandomTerm):
         knots: Floats | None = None,
         values: Floats | None = None,
         harmonics: int = 0,
+        by_unit: float = 1.0,
     ) -> None:
         """variable, by: the texts of those expressions. ends: the two values of a numeric `by` that has only two.
         origin, unit: x is taken as (x − origin) / unit; a cycle's unit is its period.
         knots, values: the basis of natural splines, at its knots; or else the number of `harmonics`.
+        by_unit: what any other numeric `by` is divided by, so that the sd is on the scale of the predictor.
         """
         shape = {"origin": origin, "unit": unit, "knots": knots, "values": values, "harmonics": harmonics}
-        super().__init__(coding, variable=variable, by=by, ends=ends, **shape)
+        super().__init__(coding, variable=variable, by=by, ends=ends, by_unit=by_unit, **shape)
         self.variable, self.by, self.ends = variable, by, ends
-        options = [f"by={coding.expressions[by].name}"] if by else []
-        options += [f"period={unit:g}"] if harmonics else []
-        self.name = f"s({', '.join([coding.expressions[variable].name, *options])})"
+        options = (f", by={coding.expressions[by].name}" if by else "") + (f", period={unit:g}" if harmonics else "")
+        self.name = f"s({coding.expressions[variable].name}{options})"
         curves = coding.levels.get(by or "") or [labels.label(each) for each in ends or []]
         size = 2 * harmonics if values is None else values.shape[1]
         self.levels = [f"{curve}{j + 1}" for curve in [f"{each}:" for each in curves] or [""] for j in range(size)]
@@ -140,9 +145,10 @@ class Smooth(RandomTerm):
                 f"{call.text} needs {FEWEST_KNOTS} distinct values, but has {found}. Write {expression.name}."
             )
         ends = distinct.tolist() if others and len(distinct := np.unique(others[0][0])) == 2 else None
+        by_unit = (_root_mean_square(*others[0]) if others else 0.0) or 1.0
         if period is None:
-            return [cls(coding, variable, by, ends, **_spline_state(x, weights, count))]
-        return [cls(coding, variable, by, ends, float(x.min()), period, harmonics=count // 2)]
+            return [cls(coding, variable, by, ends, **_spline_state(x, weights, count), by_unit=by_unit)]
+        return [cls(coding, variable, by, ends, float(x.min()), period, harmonics=count // 2, by_unit=by_unit)]
 
     def predictors(self) -> list[str]:
         return [each for each in (self.variable, self.by) if each]
@@ -159,7 +165,7 @@ class Smooth(RandomTerm):
         """What each curve is multiplied by, (curves, n): a factor's dummies, those of two values, or a number."""
         by = self.coding.dense([[(str(self.by), False)]], {}, table)
         if self.ends is None:
-            return by
+            return by / self.state["by_unit"]
         second = (by[0] - self.ends[0]) / (self.ends[1] - self.ends[0])
         return np.array([1 - second, second])
 
