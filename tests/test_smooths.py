@@ -222,3 +222,9 @@ def test_the_effect_is_drawn_as_a_curve(rng):
     plt.close(figure)
     assert len(x) >= 40
     np.testing.assert_allclose(y, expit(wave(x)), atol=0.1)
+
+
+def test_the_default_grid_resolves_a_short_cycle(rng):
+    table = pd.DataFrame({"day": np.arange(365), "y": rng.integers(0, 2, 365)})
+    grid = pg.Model("y ~ s(day, k=5) + s(day, period=7, k=4)", table).approximate("cavi").effect("day").index
+    assert np.diff(grid).max() < 1

@@ -18,6 +18,7 @@ from polyaglm.terms.table import TableEncoder
 
 MOST_LEVELS = 30  # a factor with more is left out of the table of all effects
 GRID_POINTS, CURVE_POINTS = 15, 60  # the second for a variable whose effect has a shape of its own
+CYCLE_POINTS, MOST_POINTS = 8, 1000  # a coarser grid over many cycles would show a false wave
 STEP = 1e-4  # of a central difference, in the variable's sds, unless a row needs less
 REFINEMENT, MOST_REFINEMENTS = 30, 8  # a row's step is divided by the first until its slope moves by under...
 SLOPE_ERROR = 1e-3  # ... this share
@@ -84,7 +85,10 @@ class Averager:
             return levels
         low, high = self._quantiles(variable, [0.01, 0.99])
         low, high = (low, high) if low < high else self._quantiles(variable, [0.0, 1.0])
-        count = CURVE_POINTS if self.formula and variable in self.formula.curved() else GRID_POINTS
+        count = GRID_POINTS
+        if self.formula and (periods := self.formula.periods(variable)):
+            cycles = np.ptp(columns.numbers(self._column(variable))) / min(periods)
+            count = int(np.clip(CYCLE_POINTS * cycles, CURVE_POINTS, MOST_POINTS))
         return [low + (high - low) * share for share in np.linspace(0, 1, count)]
 
     def effects(self, variable: str) -> Named:

@@ -39,7 +39,7 @@ def nodes(theta: Floats, free: Indices) -> Nodes:
 
 
 def _entropy(theta: Floats, free: Indices) -> float:
-    return float((theta[1, free] + 0.5 * np.log(2 * np.pi * np.e)).sum())
+    return float((theta[1, free] + 0.5 * (np.log(2 * np.pi) + 1)).sum())
 
 
 def _improve(theta: Floats, free: Indices, values: Floats) -> Floats:

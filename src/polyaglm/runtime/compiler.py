@@ -115,7 +115,7 @@ class _Program(JITCodeLibrary):
         self._finalize_final_module()
         for variable in module.global_variables:  # a callee needs its Python environment to print, for example
             if (environment := lookup_environment(variable.name)) is not None:
-                self._codegen.set_env(variable.name, environment)
+                self._codegen.set_env(variable.name, environment)  # type: ignore[attr-defined]
 
 
 class _Lower(Lower):

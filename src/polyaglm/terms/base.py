@@ -37,6 +37,7 @@ class RandomTerm:
     name: str
     levels: list[str]
     effects: list[str]  # the names of its k coefficients, as the user knows them
+    period: float = np.inf  # after which its effect repeats, in the units of its first predictor
     basis: Floats  # (k, k): those coefficients are this times the working ones
 
     def __init__(self, coding: Coding, **state: Any) -> None:

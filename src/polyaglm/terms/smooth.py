@@ -101,7 +101,7 @@ class Smooth(RandomTerm):
         """
         shape = {"origin": origin, "unit": unit, "knots": knots, "values": values, "harmonics": harmonics}
         super().__init__(coding, variable=variable, by=by, ends=ends, by_unit=by_unit, **shape)
-        self.variable, self.by, self.ends = variable, by, ends
+        self.variable, self.by, self.ends, self.period = variable, by, ends, unit if harmonics else np.inf
         options = (f", by={coding.expressions[by].name}" if by else "") + (f", period={unit:g}" if harmonics else "")
         self.name = f"s({coding.expressions[variable].name}{options})"
         curves = coding.levels.get(by or "") or [labels.label(each) for each in ends or []]
@@ -120,6 +120,8 @@ class Smooth(RandomTerm):
         if period is not None and not (isinstance(period, (int, float)) and 0 < period < np.inf):
             raise ValueError(f"In {call.text}, period must be a positive number, in days for a date.")
         texts = cls._texts(call)
+        if len(set(texts)) < len(texts):
+            raise ValueError(f"In {call.text}, `by` must be another variable than the curve's own.")
         line = texts[period is not None :]  # a cycle has no straight part
         terms = [[each] for each in line] + [line[::-1]] * (len(line) == 2)
         return Plan(terms, texts)
@@ -170,6 +172,8 @@ class Smooth(RandomTerm):
         return np.array([1 - second, second])
 
     def rows(self, table: pd.DataFrame, naming: pd.DataFrame) -> Floats:
-        check_room(2 * len(self.levels) * len(table), f"The columns of {self.name}", "Use a smaller k, or Dask.")
+        check_room(
+            2 * len(self.levels) * len(table), f"The columns of {self.name}", "Use a smaller k, or Dask with CAVI."
+        )
         basis = self._basis(_numbers(self.coding.expressions[self.variable], table))
         return basis if self.by is None else (self._shares(table)[:, None] * basis).reshape(len(self.levels), -1)

@@ -54,9 +54,14 @@ class TableEncoder(Encoder):
         """The columns that have an average effect."""
         return self.coding.variables(text for term in (self.fixed, *self.random) for text in term.predictors())
 
-    def curved(self) -> list[str]:
-        """The predictors whose effect has a shape of its own."""
-        return self.coding.variables(text for term in self.random for text in term.predictors())
+    def periods(self, variable: str) -> list[float]:
+        """For each term that gives a column's effect a shape of its own, its period in that column, or infinity."""
+        found = []
+        for term in self.random:
+            if variable in self.coding.variables(texts := term.predictors()):
+                first = self.coding.expressions[texts[0]]
+                found.append(term.period if first.bare and first.name == variable else np.inf)
+        return found
 
     def variables(self, grouped: bool = True) -> list[str]:
         """The columns that are needed, with or without the group terms."""
