@@ -228,3 +228,17 @@ def test_the_default_grid_resolves_a_short_cycle(rng):
     table = pd.DataFrame({"day": np.arange(365), "y": rng.integers(0, 2, 365)})
     grid = pg.Model("y ~ s(day, k=5) + s(day, period=7, k=4)", table).approximate("cavi").effect("day").index
     assert np.diff(grid).max() < 1
+
+
+def test_the_slope_beside_a_cycle_is_the_trends(rng):
+    """The days start in a trough and end on a peak, which the slope of the whole curve would count."""
+    day = np.arange(74)
+    table = pd.DataFrame({"day": day, "y": rng.poisson(np.exp(6 - 0.002 * day - 0.5 * np.cos(2 * np.pi * day / 7)))})
+    fit = pg.Model("y ~ day + s(day, period=7)", table, family="poisson").approximate("cavi", seed=0)
+    assert len(fit.spec.encoder.random[0].levels) == 6  # seven days show three harmonics
+    slope = fit.effects().loc["day: per unit"]
+    assert slope["mean"] == pytest.approx(-0.002 * table.y.mean(), abs=3 * slope["sd"]) and slope["sd"] < 0.2
+    alone = pg.Model("y ~ s(day, period=7)", table, family="poisson").approximate("cavi", seed=0)
+    assert " vs " in alone.effects().index[0]
+    with pytest.raises(ValueError, match="same point of the cycle"):
+        pg.Model("y ~ s(day, period=1)", table, family="poisson")

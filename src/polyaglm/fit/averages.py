@@ -36,12 +36,13 @@ class Setting(NamedTuple):
 
 
 def encode(predictor: Predictor, people: Population, setting: Setting | None = None) -> Rows:
-    """A row keeps its groups, even if the variable that is set also names them."""
+    """A row keeps its groups, even if the variable that is set names them; and in a slope, its place in a cycle."""
     encoder, table = predictor.draws.spec.encoder, people.table.copy(deep=False)
     if setting is not None:
         table[setting.variable] = setting.values if setting.factor is not None else setting.values.repeat(len(table))
     if isinstance(encoder, TableEncoder):
-        return encoder.rows(table, predictor.groups != "typical", people.table)
+        steady = "" if setting is None or setting.factor is None else setting.variable
+        return encoder.rows(table, predictor.groups != "typical", people.table, steady)
     return encoder.encode(table, people.offset)
 
 

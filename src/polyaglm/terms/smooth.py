@@ -23,6 +23,7 @@ from polyaglm.terms.base import RandomTerm, TrainingTable
 from polyaglm.terms.products import Coding
 
 DEFAULT_KNOTS = 20  # enough for about five full waves; the penalty, not this, sets the smoothness
+PHASE_DIGITS = 5  # to which two points of a cycle count as the same
 FEWEST_KNOTS, MOST_KNOTS = 3, 200
 
 
@@ -150,7 +151,11 @@ class Smooth(RandomTerm):
         by_unit = (_root_mean_square(*others[0]) if others else 0.0) or 1.0
         if period is None:
             return [cls(coding, variable, by, ends, **_spline_state(x, weights, count), by_unit=by_unit)]
-        return [cls(coding, variable, by, ends, float(x.min()), period, harmonics=count // 2, by_unit=by_unit)]
+        phases = len(np.unique(np.round((x - x.min()) / period % 1, PHASE_DIGITS) % 1))
+        if phases == 1:
+            raise ValueError(f"In {call.text}, every value of {expression.name!r} is at the same point of the cycle.")
+        harmonics = min(count, phases) // 2  # higher ones would only repeat these at the data
+        return [cls(coding, variable, by, ends, float(x.min()), period, harmonics=harmonics, by_unit=by_unit)]
 
     def predictors(self) -> list[str]:
         return [each for each in (self.variable, self.by) if each]

@@ -10,7 +10,7 @@ from polyaglm.data.columns import Meaning
 from polyaglm.data.expressions import Expression
 from polyaglm.data.rows import Rows
 from polyaglm.runtime.jit import Floats
-from polyaglm.terms.base import Encoder
+from polyaglm.terms.base import Encoder, RandomTerm
 from polyaglm.terms.fixed import FixedEffects
 from polyaglm.terms.known import TERMS
 from polyaglm.terms.products import Coding
@@ -54,14 +54,20 @@ class TableEncoder(Encoder):
         """The columns that have an average effect."""
         return self.coding.variables(text for term in (self.fixed, *self.random) for text in term.predictors())
 
+    def _period(self, term: RandomTerm, variable: str) -> float:
+        """That of a term's effect in a column; infinity if it has none."""
+        first = [self.coding.expressions[text] for text in term.predictors()[:1]]
+        return term.period if any(each.bare and each.name == variable for each in first) else np.inf
+
     def periods(self, variable: str) -> list[float]:
         """For each term that gives a column's effect a shape of its own, its period in that column, or infinity."""
-        found = []
-        for term in self.random:
-            if variable in self.coding.variables(texts := term.predictors()):
-                first = self.coding.expressions[texts[0]]
-                found.append(term.period if first.bare and first.name == variable else np.inf)
-        return found
+        shaping = (term for term in self.random if variable in self.coding.variables(term.predictors()))
+        return [self._period(term, variable) for term in shaping]
+
+    def only_cycles(self, variable: str) -> bool:
+        """Whether a predictor has no trend."""
+        straight = variable in self.coding.variables(self.fixed.predictors())
+        return not straight and np.inf not in self.periods(variable)
 
     def variables(self, grouped: bool = True) -> list[str]:
         """The columns that are needed, with or without the group terms."""
@@ -108,13 +114,22 @@ class TableEncoder(Encoder):
             raise ValueError("A formula's offset is taken from the new rows; do not pass one.")
         return self.rows(self.table(new, self.variables(grouped)), grouped)
 
-    def rows(self, table: pd.DataFrame, grouped: bool = True, naming: pd.DataFrame | None = None) -> Rows:
-        """Encode training rows, or those that have passed through `table`. Another table may be `naming` the groups."""
-        naming = table if naming is None else naming
+    def rows(
+        self, table: pd.DataFrame, grouped: bool = True, before: pd.DataFrame | None = None, steady: str = ""
+    ) -> Rows:
+        """Encode training rows, or those that have passed through `table`.
+
+        before: the table before a variable was changed. It names the groups, and gives the phase of cycles in the
+            column `steady`.
+        """
+        before = table if before is None else before
         dense, sparse = self.fixed.rows(table)
-        if penalised := [term.rows(table, naming) for term in self.random if term.dense]:
+        terms = [term for term in self.random if term.dense]
+        if penalised := [
+            term.rows(before if steady and self._period(term, steady) < np.inf else table, before) for term in terms
+        ]:
             dense = np.concatenate([dense, *penalised], out=np.empty((self.width, len(table))))
-        return Rows(dense, self._offset(table), sparse, [term.rows(table, naming) for term in self.groups if grouped])
+        return Rows(dense, self._offset(table), sparse, [term.rows(table, before) for term in self.groups if grouped])
 
     def unseen(self, new: Any) -> dict[str, tuple[int, list[str]]]:
         """For each grouping with labels that training did not have: how many of the `new` rows have them, and which."""
