@@ -35,7 +35,7 @@ class Words(NamedTuple):
 
     link: str = "log mean"
     ratio: str = "rate ratio"
-    mean: str = "mean count"
+    mean: str = "expected count"
     observed: str = "mean count"
 
 
@@ -57,6 +57,7 @@ class Family:
     words: ClassVar[Words] = Words()
     bounded: ClassVar[bool] = False  # whether events cannot exceed the trials
     reads_tables: ClassVar[bool] = False  # whether the response may be a table, with a column of counts for each class
+    overdispersed: ClassVar[str | None] = None  # the remedy, if counts are to be tested for varying more than it allows
     refused: ClassVar[dict[Feature, str]] = {Feature.TRIALS: "They are for the binomial family."}  # with a remedy
 
     response: str

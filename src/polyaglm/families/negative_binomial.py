@@ -84,6 +84,7 @@ class NegativeBinomialLikelihood(Logistic):
 class NegativeBinomial(Poisson):
     name = "negative_binomial"
     likelihood = NegativeBinomialLikelihood  # type: ignore[assignment]
+    overdispersed = None
     parameters = (OwnParameter("dispersion", DefaultDispersion(), start=1.25),)
 
     def describe(self) -> str:

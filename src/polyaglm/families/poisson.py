@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from polyaglm.algebra.likelihood import Likelihood, Site
 from polyaglm.algebra.vector import exp
 from polyaglm.data.outcome import Outcome
-from polyaglm.families.base import Family
+from polyaglm.families.base import Family, Feature
 from polyaglm.runtime.jit import Floats
 
 LARGEST_MEAN = 1e18  # that NumPy can draw from
@@ -34,6 +34,10 @@ class PoissonLikelihood(Likelihood):
 class Poisson(Family):
     name = "poisson"
     likelihood = PoissonLikelihood
+    overdispersed: ClassVar[str | None] = 'Use family="negative_binomial".'
+    refused: ClassVar[dict[Feature, str]] = {
+        Feature.TRIALS: "They are for the binomial family. An exposure goes in as offset(log(...))."
+    }
 
     def describe(self) -> str:
         return f"counts: {self.response}, with a log link and variance = mean"

@@ -11,7 +11,7 @@ from polyaglm.data.expressions import Expression
 from polyaglm.fit.averages import Named, Setting, averages, encode
 from polyaglm.fit.population import Population
 from polyaglm.fit.predictor import Predictor
-from polyaglm.fit.summary import summarise
+from polyaglm.fit.summary import note_wild_means, summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known
 from polyaglm.terms.table import TableEncoder
@@ -111,7 +111,7 @@ class Averager:
         A transform such as log(x) bends far more in some rows than in others, so each row gets a step to suit it.
         """
         expressions, x = self._expressions(variable), columns.numbers(self._column(variable))
-        if any(each.steps for each in expressions):
+        if any(each.steps for each in expressions) or (self.formula and self.formula.only_cycles(variable)):
             return None
         least, most, mean = x.min(), x.max(), np.average(x, weights=self.people.weights)
         sd = np.sqrt(np.average((x - mean) ** 2, weights=self.people.weights))
@@ -143,4 +143,7 @@ class Averager:
         classes = self.predictor.family.classes
         index = pd.MultiIndex.from_product([list(draws), classes]) if classes else pd.Index(list(draws))
         values = np.vstack([np.empty((0, len(self.predictor.draws.x))), *draws.values()])
-        return summarise(index, values.T, level)
+        table = summarise(index, values.T, level)
+        if not self.predictor.family.bounded:
+            note_wild_means(table, level)
+        return table

@@ -21,11 +21,12 @@ from polyaglm.fit.diagnostics import MOST_WATCHED, complaints, move_complaints, 
 from polyaglm.fit.draws import Draws
 from polyaglm.fit.effects import MOST_LEVELS, Averager
 from polyaglm.fit.loo import Loo, loo
+from polyaglm.fit.overdispersion import overdispersion_note
 from polyaglm.fit.parts import Gaussian, Spec, Training, required
 from polyaglm.fit.pieces import in_pieces
 from polyaglm.fit.predictor import Predictor, predict, predict_outcomes, simulate
 from polyaglm.fit.separation import separation_note
-from polyaglm.fit.summary import normal_rows, summarise
+from polyaglm.fit.summary import normal_rows, note_wild_means, summarise
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.messages import check_known, listing, notice
 from polyaglm.terms.table import TableEncoder
@@ -82,12 +83,12 @@ class Fit:
     @cached_property
     def notes(self) -> list[str]:
         """What the data cannot tell: collinear columns, separation, where the default prior decides, and the like."""
-        draws, found = self.stacked, []
+        draws, found = self.stacked, list[str]()
         if self.info["method"] != "prior" and not self.spec.one_sided:
             note = None if self.training is None else separation_note(draws, self.training)
             if note is None and self._default_prior is not None:
                 note = prior_note(self._default_prior, draws.thinned(4000).x[:, draws.fixed])
-            found += [note] if note else []
+            found += filter(None, [note, self.training and overdispersion_note(draws, self.training)])
         found += [] if self.info["method"] == "prior" else self._meanless.values()
         for note in found:
             notice(note)
@@ -213,6 +214,8 @@ class Fit:
         new = self._converted(new)
         table = in_pieces(some, new, offset, self.spec.layout.width)
         self._note_unseen(new, groups)
+        if kind == "mean" and not self.spec.family.bounded:
+            note_wild_means(table, level)
         return table
 
     def _converted(self, new: Any) -> Any:

@@ -70,7 +70,7 @@ def required(training: Training | None) -> Training:
     if training is None:
         raise ValueError(
             "This needs the training rows, which saved fits, estimators and fits on Dask do not hold. "
-            "Pass new data, or open the file with pg.load(path, model)."
+            "Open the file with pg.load(path, model), or pass new data if the call takes any."
         )
     return training
 

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from polyaglm.data.labels import label as label_of
 from polyaglm.fit.draws import Draws
@@ -78,7 +79,10 @@ class Plots:
         if exponentiate:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
-            axes.xaxis.set_minor_formatter("{x:g}" if table["upper"].max() < 8 * table["lower"].min() else "")
+            spread = table["upper"].max() / table["lower"].min()
+            if spread >= 8:  # too wide to label every digit
+                axes.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+            axes.xaxis.set_minor_formatter("{x:g}" if spread < 1000 else "")
         return figure
 
     @_styled
@@ -131,7 +135,7 @@ class Plots:
             axes.vlines(x / total, *np.clip(ends, 0, 1 if self._family.bounded else None), color=colour(k), alpha=0.4)
             axes.plot(x / total, y / total, "o", color=colour(k), label=label)
         axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
-        axes.set(xlabel=f"predicted {self._family.words.mean}", ylabel=f"observed {self._family.words.observed}")
+        axes.set(xlabel=f"the model's {self._family.words.mean}", ylabel=f"observed {self._family.words.observed}")
         if classes:
             axes.legend()
         return figure
@@ -178,7 +182,8 @@ class Plots:
         check_known("group", group := terms[0] if group is None else group, terms)
         g, (rows, outcome, _) = terms.index(group), self._fit.trained_on()
         term, codes, size = self._fit.spec.encoder.groups[g], rows.groups[g].codes, outcome.frequency
-        totals = np.bincount(codes, size)
+        exposed = not self._family.bounded and rows.offset.any()
+        totals = np.bincount(codes, size * np.exp(rows.offset) if exposed else size)
         own = np.bincount(codes, outcome.events[0] * outcome.weights) / totals
         shown = np.argsort(own, kind="stable")[np.unique(np.linspace(0, len(own) - 1, 60).astype(int))]
         predictor = Predictor(self._fit.stacked.thinned(1000))
@@ -203,8 +208,9 @@ class Plots:
             rotation=90 * (sum(len(term.levels[j]) + 1 for j in shown) > 60),
             fontsize=9 if len(shown) < 30 else 6,
         )
-        axes.set(xlabel=term.name, ylabel=self._family.words.mean)
-        axes.legend()
+        some = f" ({len(shown)} of {len(own):,})" if len(shown) < len(own) else ""
+        axes.set(xlabel=term.name + some, ylabel="count per unit of exposure" if exposed else self._family.words.mean)
+        axes.legend(loc="upper left")
         return figure
 
     @_styled

@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from polyaglm.fit.diagnostics import diagnostics
 from polyaglm.runtime.jit import Floats
-from polyaglm.runtime.messages import progress
+from polyaglm.runtime.messages import notice, progress
 from polyaglm.runtime.threads import spans, thread_map
 
 
@@ -55,3 +55,12 @@ def normal_rows(mean: Floats, sd: Floats, level: float, exponentiate: bool) -> F
             mean, points = np.exp(mean + sd**2 / 2), list(np.exp(points))
             sd = mean * np.sqrt(np.expm1(sd**2))
     return np.column_stack([mean, sd, *points])
+
+
+def note_wild_means(table: pd.DataFrame, level: float) -> None:
+    """Under a log link a vague predictor has a mean that a few draws decide, and may have no finite mean at all."""
+    if level >= 0.9 and (count := int((table["mean"].to_numpy() > table["upper"].to_numpy() * (1 + 1e-9)).sum())):
+        notice(
+            f"in {count:,} {'row' if count == 1 else 'rows'} a few extreme draws put the mean above its own interval, "
+            "as they do for new groups or far outside the data. Read the interval there."
+        )
