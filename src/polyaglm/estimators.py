@@ -25,6 +25,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return X
 
     def fit(self, X: Any, y: Any) -> Self:
+        """To the inputs X (n, p) and the labels y (n,)."""
         X, y = validate_data(self, X, y, accept_sparse=self.__sklearn_tags__().input_tags.sparse and "csr")
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -37,19 +38,26 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Posterior mean probabilities, a column for each of `classes_`."""
+        """Posterior mean probabilities for the rows of X, a column for each of `classes_`."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, accept_sparse=self.__sklearn_tags__().input_tags.sparse and "csr")
         mean = self.fit_.predict(self._inputs(X))["mean"].to_numpy()
         return mean if mean.ndim == 2 else np.column_stack([1 - mean, mean])
 
     def predict(self, X: Any) -> Any:
+        """The most probable class for each row of X."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
 
 class LogisticClassifier(_Classifier):
-    """Bayesian logistic or softmax regression. `method` is "auto", "cavi", "svi" or "sample"; `fit_` is the fit."""
+    """Bayesian logistic or softmax regression. After `fit`, the attribute `fit_` is the polyaglm fit.
+
+    prior: as for `Model.from_arrays`.
+    fit_intercept: whether to put a column of ones first.
+    method: "auto", "cavi", "svi" or "sample".
+    random_state: the seed.
+    """
 
     def __init__(
         self, prior: Any = None, fit_intercept: bool = True, method: str = "auto", random_state: Any = 0
@@ -72,7 +80,7 @@ class LogisticClassifier(_Classifier):
 
 
 class GaussianProcessClassifier(_Classifier):
-    """`kernel` and `inducing` are those of `GaussianProcess`; `method` and `fit_` are as for `LogisticClassifier`."""
+    """`kernel` and `inducing` are those of `GaussianProcess`; `method` and `random_state`, of `LogisticClassifier`."""
 
     def __init__(self, kernel: Any = None, inducing: Any = None, method: str = "auto", random_state: Any = 0) -> None:
         self.kernel, self.inducing, self.method, self.random_state = kernel, inducing, method, random_state

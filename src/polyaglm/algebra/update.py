@@ -36,7 +36,12 @@ class Conditional:
 def gaussian_update(
     X: ArrayLike, omega: ArrayLike, kappa: ArrayLike, prior: Normal, offset: ArrayLike = 0.0
 ) -> Conditional:
-    """Q = P₀ + Xᵀ diag(ω) X and h = P₀m₀ + Xᵀ(κ − ω∘offset), for X of shape (n, p)."""
+    """Q = P₀ + Xᵀ diag(ω) X and h = P₀m₀ + Xᵀ(κ − ω∘offset), for X of shape (n, p).
+
+    omega, kappa: each row's Pólya-gamma variable, and its events less half its trials.
+    prior: of β, with the mean m₀ and the precision P₀.
+    offset: added to each row's predictor.
+    """
     columns = np.array(np.transpose(X), dtype=float, order="C")
     if columns.ndim != 2:
         raise ValueError(f"X must have two dimensions, not {columns.ndim}.")

@@ -55,7 +55,10 @@ def _draw_other(stream: Stream, b: float, c: float) -> float:
 
 @jit(inline=True)
 def draw_polyagamma(stream: Stream, b: float, c: float) -> float:
-    """One draw of PG(b, c), callable from numba code. It is 0 for b = 0, and NaN for b < 0 or a non-finite input."""
+    """One draw of PG(b, c), callable from numba code. It is 0 for b = 0, and NaN for b < 0 or a non-finite input.
+
+    stream: from `new_stream`. The draw advances it.
+    """
     c = abs(c)
     if b == 1.0 and c <= 1e40:
         return draw_unit(stream, c)
@@ -133,7 +136,12 @@ def random_polyagamma(
 ) -> Any:
     """Draw from PG(h, z), with NumPy's broadcasting. Scalars give a float.
 
-    Draws are exact for h ≤ 10,000; above that the cdf is within 10⁻⁶. They do not depend on `threads`.
+    Draws are exact for h ≤ 10,000; above that the cdf is within 10⁻⁶.
+
+    h, z: the shape and the tilt.
+    size, out: the result's shape, or an array to fill.
+    random_state: a whole number or a NumPy generator.
+    threads: the most to use. The draws do not depend on it.
     """
     if size is None and out is None and type(z) in _SCALARS and type(h) in _SCALARS:
         draw = _draw_one(draw_key(random_state), h * 1.0, z * 1.0)  # type: ignore[operator]

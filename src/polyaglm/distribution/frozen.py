@@ -13,7 +13,10 @@ from polyaglm.runtime.threads import spans, thread_map
 
 
 class PolyaGamma:
-    """The law of Σₖ gₖ / (2π²(k − ½)² + c²/2), with gₖ ~ Gamma(b, 1). Parameters and arguments broadcast."""
+    """The law of Σₖ gₖ / (2π²(k − ½)² + c²/2), with gₖ ~ Gamma(b, 1). Parameters and arguments broadcast.
+
+    b: the shape, above 0. c: the tilt, whose sign does not matter.
+    """
 
     def __init__(self, b: ArrayLike = 1, c: ArrayLike = 0) -> None:
         self.b, self.c = np.broadcast_arrays(as_floats(b, "b").copy(), as_floats(c, "c").copy())
@@ -23,28 +26,35 @@ class PolyaGamma:
         return f"PolyaGamma(b={self.b}, c={self.c})"
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Seed = None) -> Any:
+        """Draws. `size` and `random_state` are those of `random_polyagamma`."""
         return random_polyagamma(self.b, self.c, size=size, random_state=random_state)
 
     def logpdf(self, x: ArrayLike) -> Any:
+        """The log of the density at x."""
         return self._each(density.fill_log_values, x, density.PDF)
 
     def logcdf(self, x: ArrayLike) -> Any:
+        """log P(ω ≤ x)."""
         return self._each(density.fill_log_values, x, density.CDF)
 
     def logsf(self, x: ArrayLike) -> Any:
+        """log P(ω > x)."""
         return self._each(density.fill_log_values, x, density.SF)
 
     def pdf(self, x: ArrayLike) -> Any:
+        """The density at x."""
         return np.exp(self.logpdf(x))
 
     def cdf(self, x: ArrayLike) -> Any:
+        """P(ω ≤ x)."""
         return np.exp(self.logcdf(x))
 
     def sf(self, x: ArrayLike) -> Any:
+        """P(ω > x)."""
         return np.exp(self.logsf(x))
 
     def ppf(self, q: ArrayLike) -> Any:
-        """The inverse of the cdf; NaN outside [0, 1]."""
+        """The x at which the cdf is q; NaN outside [0, 1]."""
         return self._each(density.fill_quantiles, q)
 
     def mean(self) -> Any:
@@ -57,7 +67,7 @@ class PolyaGamma:
         return np.sqrt(self.var())
 
     def laplace(self, t: ArrayLike) -> Any:
-        """E exp(−tω)."""
+        """The Laplace transform at t, E exp(−tω)."""
         return moments.laplace(self.b, self.c, t)
 
     def kl(self, other: "PolyaGamma") -> Any:

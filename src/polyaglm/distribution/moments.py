@@ -60,10 +60,16 @@ def kl(xi: ArrayLike, psi: ArrayLike) -> Floats:
 
 
 def softplus_bound(psi: ArrayLike, xi: ArrayLike) -> Floats:
-    """softplus(ξ) + (ψ − ξ)/2 + λ(ξ)(ψ² − ξ²)/2 ≥ softplus(ψ). The slack is KL[PG(1, ξ) ‖ PG(1, ψ)]."""
+    """softplus(ξ) + (ψ − ξ)/2 + λ(ξ)(ψ² − ξ²)/2 ≥ softplus(ψ). The slack is KL[PG(1, ξ) ‖ PG(1, ψ)].
+
+    psi, xi: as for `sigmoid_bound`.
+    """
     return np.logaddexp(0, psi) + kl(xi, psi)
 
 
 def sigmoid_bound(psi: ArrayLike, xi: ArrayLike) -> Floats:
-    """Jaakkola and Jordan's ℓ(ψ, ξ) = σ(ξ) exp((ψ − ξ)/2 − λ(ξ)(ψ² − ξ²)/2) ≤ σ(ψ)."""
+    """Jaakkola and Jordan's ℓ(ψ, ξ) = σ(ξ) exp((ψ − ξ)/2 − λ(ξ)(ψ² − ξ²)/2) ≤ σ(ψ).
+
+    psi: the point ψ. xi: ξ; the bound touches where ψ = ±ξ.
+    """
     return np.exp(-softplus_bound(np.negative(psi), xi))

@@ -27,7 +27,7 @@ def draw_key(seed: Seed) -> int:
 
 
 def new_stream(seed: Seed = None) -> Stream:
-    """The state that compiled draws take and advance. Give each thread its own."""
+    """The state that compiled draws take and advance, from a `seed` or a NumPy generator. Give each thread its own."""
     return keyed_stream(draw_key(seed), 0)
 
 

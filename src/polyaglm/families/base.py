@@ -40,10 +40,10 @@ class Words(NamedTuple):
 
 
 class OwnParameter(NamedTuple):
-    """A positive parameter of a family's own."""
+    """A family's own positive parameter: its `name` in the summary, its default `prior`, and a value to `start` at."""
 
     name: str
-    prior: Positive  # by default
+    prior: Positive
     start: float = 1.0
 
 
