@@ -221,11 +221,7 @@ def test_jobs_and_kernels_end_when_snakemake_alone_is_killed(study, source, line
 
 def test_an_edit_deep_in_compiled_code_reaches_the_results(study):
     before = json.loads(study.read("results/primer/gibbs.json"))["summary"]["sd"][0]
-    with study.edited(
-        "src/polyaglm/distribution/strips.py",
-        "extra_rate * x):\n            return x",
-        "extra_rate * x):\n            return 9 * x",
-    ):
+    with study.edited("src/polyaglm/distribution/strips.py", "return x if squeezed", "return 9 * x if squeezed"):
         study.run("gibbs")
     assert json.loads(study.read("results/primer/gibbs.json"))["summary"]["sd"][0] < before / 2
     assert "gibbs" in study.pending()  # undoing the edit is a change too
