@@ -112,6 +112,10 @@ def loo(predictor: Predictor, training: Training) -> Loo:
     )
     outcome, left_out = training.outcome.take(chosen), left_out[chosen]
 
+    from arviz_stats.base import array_stats
+
+    array_stats.psislw(np.linspace(0, 1, FEWEST))  # its first call may import JAX, which is not safe among threads
+
     def score(some: Rows, span: slice) -> Floats:
         values = log_likelihood(predictor, some, outcome.take(span))
         removed = values if one_copy else values * left_out[span, None]
@@ -122,8 +126,6 @@ def loo(predictor: Predictor, training: Training) -> Loo:
             out[2] = logsumexp(values, axis=1) - np.log(values.shape[1])
         rough, suspect, out[1] = out[1] > heavy, out[1] > HEAVY, np.nan
         if rough.any():
-            from arviz_stats.base import array_stats
-
             with np.errstate(all="ignore"):
                 smoothed, out[1, rough] = array_stats.psislw(removed[rough])
                 out[0, rough] = logsumexp(smoothed + values[rough], axis=1) - logsumexp(smoothed, axis=1)
