@@ -17,6 +17,9 @@ SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
 DRESSED_NUMBER = rf"[-(]?[$€£¥₹]?\s?(?:{NUMBER})[\s{chr(0xA0)}]?[%$€£]?[-)]?( \[.*\])?"
 LOOKS = {"dates": f"{DATE}|{PART_OF_A_DATE}", "times": f"{CLOCK}|{DURATION}", "numbers": DRESSED_NUMBER}
 MANY_VALUES, FEW_WORDS = 10, 3  # so many different numbers beside so few words are measurements, however rare
+# The share of cells, and the number of different values, from which text counts as spoilt numbers or dates. The
+# reader is more lenient than a model, which knows that the column matters and can be told that it is a factor.
+SPOILT_FOR_THE_READER, SPOILT_FOR_A_MODEL = (0.75, 5), (0.5, 2)
 
 
 def tidy(raw: pd.Series) -> pd.Series:

@@ -288,8 +288,8 @@ class Expression:
         if (name := str(_function(node))) == "I":
             return self._evaluate(node.args[0], table)
         if name in PLAIN:
-            if node.keywords or len(node.args) != (count := getattr(PLAIN[name], "nin", 3)):
-                raise TypeError(f"{name}() takes {getattr(PLAIN[name], 'nin', 3)} unnamed argument(s).")
+            if len(node.args) != (count := getattr(PLAIN[name], "nin", 3)) or node.keywords:
+                raise TypeError(f"{name}() takes {count} unnamed argument(s).")
             bounds = [isinstance(each, ast.Constant) and each.value is None and name == "clip" for each in node.args]
             return PLAIN[name](*(None if bounds[j] else self._number(node.args[j], table) for j in range(count)))
         values = self._argument(node, table)

@@ -22,9 +22,6 @@ OPTIONS = {
     **dict.fromkeys(file_labelled.READERS, ("encoding",)),
     ".por": (),
 }
-# The share of cells, and the number of different values, from which text counts as spoilt numbers or dates. The
-# reader is more lenient than a model, which knows that the column matters and can be told that it is a factor.
-SPOILT_FOR_THE_READER, SPOILT_FOR_A_MODEL = (0.75, 5), (0.5, 2)
 
 
 def read_table(
@@ -117,7 +114,7 @@ def _typed(grid: Grid, options: Options, strict: bool) -> pd.DataFrame:
     file_layout.refuse_totals(grid.text, table)
     _refuse_doubts(table, doubts, strict)
     for name in table if strict else []:
-        if table[name].dtype == "str" and (problem := cells.disguise(table[name], *SPOILT_FOR_THE_READER)):
+        if table[name].dtype == "str" and (problem := cells.disguise(table[name], *cells.SPOILT_FOR_THE_READER)):
             raise ValueError(f"{problem} To keep the column as text, give strict=False.")
     return table
 
@@ -125,5 +122,5 @@ def _typed(grid: Grid, options: Options, strict: bool) -> pd.DataFrame:
 def _refuse_doubts(table: pd.DataFrame, doubts: dict[str, Doubt], strict: bool) -> None:
     """A doubt can wait only if a model would not take the column for a factor."""
     for name, doubt in doubts.items():
-        if strict or not cells.disguise(table[name], *SPOILT_FOR_A_MODEL):
+        if strict or not cells.disguise(table[name], *cells.SPOILT_FOR_A_MODEL):
             raise doubt

@@ -76,7 +76,7 @@ def _coding(formula: Formula, expressions: dict[str, Expression], table: pd.Data
 def _levels(expression: Expression, column: pd.Series, rows: int) -> list[str]:
     """Text that looks like spoilt numbers or like an identifier is a factor only if the user says so."""
     declared, remedy = expression.forced or columns.is_declared(column), f"write C({expression.text})."
-    if not declared and (problem := cells.disguise(column, 0.5, 2)):
+    if not declared and (problem := cells.disguise(column, *cells.SPOILT_FOR_A_MODEL)):
         raise ValueError(f"{problem} If it is a factor, {remedy}")
     found = [labels.label(each) for each in labels.levels(column)]
     if not declared and len(found) > max(MOST_PLAIN_LEVELS, MOST_DISTINCT * rows):
