@@ -19,6 +19,12 @@ class Draws:
     x: Floats
     theta: Floats
 
+    @classmethod
+    def of_chains(cls, spec: Spec, x: Floats, theta: Floats) -> Self:
+        """From arrays (chain, draw, ·)."""
+        count = x.shape[0] * x.shape[1]
+        return cls(spec, x.reshape(count, -1), theta.reshape(count, theta.shape[2]))
+
     def thinned(self, most: int) -> Self:
         if len(self.x) <= most:
             return self

@@ -56,8 +56,7 @@ class Fit:
         self.elbo: float | None = info.get("elbo")
         self.elbo_trace = np.array(info.get("elbo_trace", []))
         self.converged: bool | None = info.get("converged")
-        count = x.shape[0] * x.shape[1]
-        self.stacked = Draws(spec, x.reshape(count, -1), theta.reshape(count, theta.shape[2]))
+        self.stacked = Draws.of_chains(spec, x, theta)
         self._chains = 0 if gaussian or info["method"] == "prior" else len(x)
 
     def __repr__(self) -> str:

@@ -21,9 +21,9 @@ class Part(NamedTuple):
     x: slice
     theta: slice
 
-    def scale_names(self, working: bool = False) -> list[str]:
+    def scale_names(self) -> list[str]:
         """Of its entries of θ."""
-        return [self.prefix + name for name in self.term.sd_names(working) + self.term.correlation_names(working)]
+        return [self.prefix + name for name in self.term.sd_names() + self.term.correlation_names()]
 
 
 class Layout:

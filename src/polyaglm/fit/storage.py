@@ -38,10 +38,9 @@ def _key(part: Part) -> str:
 
 def _by_name(spec: Spec, x: Floats, theta: Floats) -> dict[str, Any]:
     """The user's parameters; and what else prediction needs, as it was drawn."""
-    layout, (chains, count, _) = spec.layout, x.shape
-    draws = Draws(spec, x.reshape(chains * count, -1), theta.reshape(chains * count, theta.shape[2]))
+    layout, draws = spec.layout, Draws.of_chains(spec, x, theta)
     return {
-        "draws": draws.parameters()[1].reshape(chains, count, -1),
+        "draws": draws.parameters()[1].reshape(*x.shape[:2], -1),
         "working_fixed": None if spec.encoder.basis is None else x[..., layout.fixed],
         "terms": {_key(part): {"effects": x[..., part.x], "scales": theta[..., part.theta]} for part in layout.parts},
         "own": {name: {"log": theta[..., [j]]} for j, name in enumerate(layout.own_names, layout.own.start)},

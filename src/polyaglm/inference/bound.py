@@ -209,8 +209,8 @@ def _sparse_pass(
     scales: Any = problem.scales
     theta, diagonal, end = state.theta.copy(), z.lower_start[:-1].astype(np.int64), 0
     for group in [] if scales is None else scales.groups:
-        k, first = group["width"], group["first"]
-        end = first + k * group["levels"]
+        k, places = group["width"], coefficients(group)
+        first, end = places.start, places.stop
         spread = np.vstack([state.mean[p:], loadings])[:, first:end].reshape(-1, k)
         scatter = spread.T @ spread
         for a in range(k):

@@ -71,14 +71,14 @@ def _check_names(own: dict[str, Any], encoder: Encoder, layout: Layout) -> None:
         )
     for name in own.keys() & {name for term in encoder.random for name in term.correlation_names()}:
         raise ValueError(f"The prior of {name!r} cannot be changed. For no correlation write (x || group).")
-    for_every_class = (
-        [*encoder.user_names, *(name for term in encoder.random for name in term.sd_names())] if own else []
-    )
-    for name in own.keys() - {*names, *for_every_class} if own else ():
+    if not own:
+        return
+    for_every_class = [*encoder.user_names, *(name for term in encoder.random for name in term.sd_names())]
+    for name in own.keys() - {*names, *for_every_class}:
         raise unknown("prior name", name, names)
 
 
-def _line(mean: float, sd: float) -> str:
+def normal_line(mean: float, sd: float) -> str:
     return f"Normal({mean + 0:.4g}, {sd:.4g})"
 
 
@@ -93,7 +93,7 @@ def _all_given(prior: Normal, encoder: Encoder, family: Family) -> tuple[FixedPr
     none = np.zeros(len(names), dtype=bool), np.zeros(outputs, dtype=bool)
     if precision.ndim > 1:
         return FixedPrior(mean, precision, np.empty(0), *none), {"fixed effects": "a multivariate Normal"}
-    lines = dict(zip(names, map(_line, mean.tolist(), (precision**-0.5).tolist()), strict=True))
+    lines = dict(zip(names, map(normal_line, mean.tolist(), (precision**-0.5).tolist()), strict=True))
     return FixedPrior(mean, precision[:dense], precision[dense:], *none), lines
 
 
@@ -120,7 +120,8 @@ def _overlaid(
             continue
         applies[j] = False
         if isinstance(given, Normal):
-            mean[j : j + 1], sd[j : j + 1] = given.expand(1)[0], given.expand(1)[1].ravel() ** -0.5
+            mean[j : j + 1], given_precision = given.expand(1)
+            sd[j : j + 1] = given_precision.ravel() ** -0.5
         elif isinstance(given, Real) and np.isfinite(float(given)) and outputs == 1 and j < dense:
             mean[j], held[j] = given, True
         else:
@@ -132,7 +133,7 @@ def _overlaid(
     lines = {
         name: f"fixed at {mean[j]:g}"
         if held[j]
-        else _line(mean[j], sd[j]) + remarks.get(j % len(short), "") * bool(applies[j])
+        else normal_line(mean[j], sd[j]) + remarks.get(j % len(short), "") * bool(applies[j])
         for j, name in enumerate(default.names)
     }
     precision, size = sd**-2.0, dense * outputs
@@ -148,8 +149,7 @@ def _overlaid(
 def _over_all_columns(fixed: FixedPrior, layout: Layout, tally: Tally) -> FixedPrior:
     """With the columns of dense random terms, whose precision is 1 until their sds are known; and with its anchor."""
     spread, size = tally.dense, len(fixed.precision)
-    free = np.flatnonzero(spread.constant & (spread.values[:, 0] != 0) & ~fixed.held[: len(spread.mean)])
-    fixed = fixed._replace(anchor=next(iter(free.tolist()), None))
+    fixed = fixed._replace(anchor=spread.first_constant(~fixed.held[: len(spread.mean)]))
     if size == layout.dense:
         return fixed
     places, (mean, held) = layout.fixed[:size], (np.zeros(layout.dense, each) for each in (float, bool))

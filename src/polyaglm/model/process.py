@@ -19,7 +19,7 @@ from polyaglm.model.assemble import Built, assemble, problem_of
 from polyaglm.model.base import BaseModel
 from polyaglm.model.learning import MANY_ROWS, learn_kernel, spread_points
 from polyaglm.model.observed import ArrayData
-from polyaglm.model.priors import FixedPrior, Priors, theta_priors
+from polyaglm.model.priors import FixedPrior, Priors, normal_line, theta_priors
 from polyaglm.model.tally import INTERCEPT_SD, Tally, response_table
 from polyaglm.runtime.jit import Floats
 from polyaglm.runtime.limits import MOST_DENSE, check_room
@@ -46,7 +46,7 @@ def _priors(encoder: ProcessEncoder, family: Family, layout: Layout, tally: Tall
         fixed,
         None,
         theta,
-        {"Intercept": f"Normal({mean[0] + 0:.4g}, {INTERCEPT_SD:g})"} | lines if intercept else lines,
+        {"Intercept": normal_line(mean[0], INTERCEPT_SD)} | lines if intercept else lines,
     )
 
 

@@ -101,10 +101,14 @@ class Spread:
     def two_valued(self) -> Any:
         return np.isnan(self.values[:, 2]) & ~self.constant
 
+    def first_constant(self, allowed: Any = True) -> int | None:
+        """The first column that is constant and not zero, of those `allowed`."""
+        return next(iter(np.flatnonzero(self.constant & (self.values[:, 0] != 0) & allowed).tolist()), None)
+
     @cached_property
     def anchor(self) -> int | None:
-        """The column that serves as the intercept: the first that is constant and not zero."""
-        return next(iter(np.flatnonzero(self.constant & (self.values[:, 0] != 0)).tolist()), None)
+        """The column that serves as the intercept."""
+        return self.first_constant()
 
     @property
     def origin(self) -> Floats:
